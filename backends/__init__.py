@@ -1,0 +1,1 @@
+"""What is tested: one adapter a backend."""

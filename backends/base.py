@@ -1,0 +1,80 @@
+"""What an adapter implements, and what it hands back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+
+from edge_cts.reference.precision import Allowance
+
+# Takes the flat inputs, updates in place those that the model mutates, and gives the flat outputs.
+Runnable = Callable[..., Sequence[Any]]
+
+
+class Unavailable(Exception):
+    """A backend cannot run here. `remedy` is the command that mends it."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}. To mend it: {self.remedy}"
+
+
+@dataclass(frozen=True)
+class Node:
+    """An operator of the lowered graph. Leave out getitem, quantize, dequantize and constants."""
+
+    op: str  # such as "aten.addmm.default"
+    delegated: bool
+    source: str | None = None  # the exported operator that it came from, such as "aten.linear.default"
+
+
+@dataclass(frozen=True)
+class Program:
+    """A lowered model. It is loaded in another process, so `files` must hold all of it."""
+
+    format: str
+    files: Mapping[str, bytes]
+    nodes: Sequence[Node]
+    # At a quantized precision: the quantize/dequantize graph that was lowered, in its initial state.
+    quantized: torch.fx.GraphModule | None = field(default=None, compare=False)
+
+    @property
+    def delegated(self) -> float:
+        return sum(node.delegated for node in self.nodes) / max(len(self.nodes), 1)
+
+
+class Backend(ABC):
+    """An adapter. It is imported, built and called in child processes only."""
+
+    precisions: ClassVar[Sequence[str]] = ("fp32",)  # the first is the default
+    default_options: ClassVar[Mapping[str, str]] = {}  # the keys that --backend-option may set
+    allowances: ClassVar[frozenset[Allowance]] = frozenset()
+    packages: ClassVar[Sequence[str]] = ()  # distributions whose versions go into run.json
+    emulated: ClassVar[bool] = False  # the kernels on the host are not the product's
+    emulation_note: ClassVar[str] = ""  # what is real and what is not, for reports
+    fp16_dtype: ClassVar[torch.dtype] = torch.float16  # the dtype of the module and its inputs at fp16
+    start_method: ClassVar[str] = "fork"  # "spawn" if its libraries do not survive a fork
+    fallback: ClassVar[str | None] = None  # the backend that runs what this one does not delegate
+
+    def __init__(self, options: Mapping[str, str] | None = None) -> None:
+        self.options = {**self.default_options, **(options or {})}
+
+    def prepare(self) -> None:  # noqa: B027
+        """Load what is needed, once a process. Raise Unavailable, or ValueError for a bad option."""
+
+    @abstractmethod
+    def lower(self, module: torch.nn.Module, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str) -> Program:
+        """Compile the module. At a quantized precision, calibrate on `inputs`."""
+
+    @abstractmethod
+    def load(self, program: Program) -> Runnable:
+        """Give something to call on the host. It keeps the model's state from call to call."""
+
+    def set_threads(self, count: int) -> None:
+        """Use this many threads in programs that are loaded from now on."""
+        torch.set_num_threads(count)

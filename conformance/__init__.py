@@ -1,0 +1,1 @@
+"""The suite: cases, the harness and the pytest plugin."""

@@ -1,0 +1,1 @@
+"""Runs backend code in child processes, and turns what happens there into records."""

@@ -1,0 +1,1 @@
+"""Checks of passes and lowerings, a package or module for each."""

@@ -1,0 +1,1 @@
+"""What is correct: the oracle, error bounds, and reference passes and lowerings."""

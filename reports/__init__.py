@@ -1,0 +1,1 @@
+"""What happened: records, summaries and pages. Works without torch."""

@@ -1,0 +1,1 @@
+"""A conformance and benchmark suite for PyTorch's edge backends."""
