@@ -9,6 +9,8 @@ import torch
 
 from edge_cts.reference.precision import Allowance
 
+__all__ = ["Allowance", "Backend", "Inexpressible", "NoKernel", "Node", "Program", "Runnable", "Unavailable"]
+
 # Takes the flat inputs, updates in place those that the model mutates, and gives the flat outputs.
 Runnable = Callable[..., Sequence[Any]]
 
@@ -24,6 +26,14 @@ class Unavailable(Exception):
         return f"{self.cause}. To mend it: {self.remedy}"
 
 
+class NoKernel(Exception):
+    """Raised by `load` when the runtime has no kernel for an operator, and says so. The verdict is `declined`."""
+
+
+class Inexpressible(Exception):
+    """Raised by `lower` when the front end, and not the backend, cannot express a case. The verdict is `invalid`."""
+
+
 @dataclass(frozen=True)
 class Node:
     """An operator of the lowered graph. Leave out getitem, quantize, dequantize and constants."""
@@ -31,6 +41,7 @@ class Node:
     op: str  # such as "aten.addmm.default"
     delegated: bool
     source: str | None = None  # the exported operator that it came from, such as "aten.linear.default"
+    module: str | None = None  # the path of the submodule that holds that operator; needed for `packs`
 
 
 @dataclass(frozen=True)
@@ -60,9 +71,16 @@ class Backend(ABC):
     fp16_dtype: ClassVar[torch.dtype] = torch.float16  # the dtype of the module and its inputs at fp16
     start_method: ClassVar[str] = "fork"  # "spawn" if its libraries do not survive a fork
     fallback: ClassVar[str | None] = None  # the backend that runs what this one does not delegate
+    delegates: ClassVar[bool] = True  # False if it runs everything itself, and declines only for want of a kernel
+    packs: ClassVar[bool] = False  # it may be given several independent cases as one module
 
     def __init__(self, options: Mapping[str, str] | None = None) -> None:
         self.options = {**self.default_options, **(options or {})}
+
+    @property
+    def benchmark_options(self) -> Mapping[str, str]:
+        """Defaults that replace `default_options` when latency is measured."""
+        return {}
 
     def prepare(self) -> None:  # noqa: B027
         """Load what is needed, once a process. Raise Unavailable, or ValueError for a bad option."""

@@ -1,0 +1,136 @@
+"""What the adapters of all ExecuTorch delegates share."""
+
+import copy
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import executorch.kernels.quantized  # noqa: F401  Registers the kernels of undelegated quantize and dequantize.
+import torch
+from executorch.exir import (
+    EdgeCompileConfig,
+    EdgeProgramManager,
+    ExecutorchBackendConfig,
+    to_edge,
+    to_edge_transform_and_lower,
+)
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from executorch.extension.pybindings import portable_lib
+from executorch.runtime import Runtime
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch.fx import GraphModule
+from torch.utils._pytree import tree_map_only
+
+from edge_cts.backends.base import Backend, Program, Runnable
+from edge_cts.backends.provenance import label_sources, lowered_nodes
+from edge_cts.reference.precision import is_quantized
+
+__all__ = ["ExecuTorchBackend"]
+
+PTE = "model.pte"
+SIGNATURE = "signature.json"  # which of the method's outputs are updated inputs, and how many are the model's
+
+
+class ExecuTorchBackend(Backend):
+    """Give `partitioners`, and `quantizer` if there are quantized precisions. Override `to_edge` for another flow."""
+
+    packages = ("executorch", "torchao")
+    fallback = "portable"
+    edge_pass: Callable[[ExportedProgram], ExportedProgram] | None = None  # run on the edge program, before delegation
+
+    def partitioners(self, precision: str) -> Sequence[Any]:
+        raise NotImplementedError(f"{type(self).__name__} must define partitioners() or to_edge()")
+
+    def quantizer(self, precision: str) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} lists {precision}, so it must define quantizer()")
+
+    def to_edge(self, program: ExportedProgram, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str) -> Any:
+        """Give an EdgeProgramManager whose delegates are in place."""
+        # The verifier knows no quantized operators, and refuses dtypes that the kernels do take.
+        config = EdgeCompileConfig(_check_ir_validity=False)
+        partitioners = list(self.partitioners(precision))
+        if self.edge_pass is None:
+            return to_edge_transform_and_lower(program, partitioner=partitioners, compile_config=config)
+        rewritten = self.edge_pass(to_edge(program, compile_config=config).exported_program())
+        edge = EdgeProgramManager(rewritten, compile_config=config)
+        for partitioner in partitioners:
+            edge = edge.to_backend(partitioner)
+        return edge
+
+    def export(
+        self, module: torch.nn.Module, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str
+    ) -> tuple[ExportedProgram, GraphModule | None]:
+        """The ATen program that is lowered and, at a quantized precision, its quantize/dequantize graph."""
+        program = torch.export.export(module, inputs, dynamic_shapes=dynamic_shapes)
+        label_sources(program.graph_module)
+        if not is_quantized(precision):
+            return program, None
+        quantized = _quantize(program, self.quantizer(precision), inputs)
+        return torch.export.export(copy.deepcopy(quantized), inputs, dynamic_shapes=dynamic_shapes), quantized
+
+    def lower(self, module: torch.nn.Module, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str) -> Program:
+        program, quantized = self.export(module, inputs, dynamic_shapes, precision)
+        edge = self.to_edge(program, inputs, dynamic_shapes, precision)
+        nodes = list(lowered_nodes(edge.exported_program().graph_module))
+        signature = edge.exported_program().graph_signature
+        described = _describe_outputs(signature)
+        # ExecuTorch documents that it drops the initial value of a mutated buffer unless told to keep it.
+        updated = set(signature.buffers_to_mutate.values())
+        mutated = [name for name, target in signature.inputs_to_buffers.items() if target in updated]
+        config = ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(mutated)] if mutated else [])
+        files = {PTE: bytes(edge.to_executorch(config).buffer), SIGNATURE: json.dumps(described).encode()}
+        return Program("pte", files, nodes, quantized)
+
+    def load(self, program: Program) -> Runnable:
+        loaded = Runtime.get().load_program(program.files[PTE])
+        return _Method(loaded, json.loads(program.files[SIGNATURE]))
+
+    def set_threads(self, count: int) -> None:
+        super().set_threads(count)
+        portable_lib._unsafe_reset_threadpool(count)
+
+
+class _Method:
+    def __init__(self, loaded: Any, signature: dict[str, Any]) -> None:
+        self._loaded = loaded  # the method points into it
+        self._method = loaded.load_method("forward")
+        self._updated_inputs: list[int] = signature["updated_inputs"]
+        self._outputs: int = signature["outputs"]
+
+    def __call__(self, *inputs: Any) -> Sequence[Any]:
+        results = self._method.execute(inputs)
+        for position, value in zip(self._updated_inputs, results, strict=False):
+            inputs[position].copy_(value)
+        outputs = results[len(results) - self._outputs :]
+        # The runtime reuses their memory in the next call.
+        return [value.clone() if isinstance(value, torch.Tensor) else value for value in outputs]
+
+
+def _describe_outputs(signature: Any) -> dict[str, Any]:
+    inputs = [getattr(spec.arg, "name", "") for spec in signature.input_specs if spec.kind.name == "USER_INPUT"]
+    specs = signature.output_specs
+    return {
+        "updated_inputs": [inputs.index(spec.target) for spec in specs if spec.kind is OutputKind.USER_INPUT_MUTATION],
+        "outputs": sum(spec.kind is OutputKind.USER_OUTPUT for spec in specs),
+    }
+
+
+def _quantize(program: ExportedProgram, quantizer: Any, inputs: tuple[Any, ...]) -> GraphModule:
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    module = program.module(check_guards=False)
+    own_names = set(_state(module))
+    prepared = prepare_pt2e(module, quantizer)
+    before = [(tensor, tensor.detach().clone()) for name, tensor in _state(prepared).items() if name in own_names]
+    with torch.no_grad():
+        prepared(*tree_map_only(torch.Tensor, torch.clone, inputs))
+        # Calibration is a call like any other, and has advanced the model's state.
+        for tensor, initial in before:
+            tensor.copy_(initial)
+    quantized: GraphModule = convert_pt2e(prepared)
+    return quantized
+
+
+def _state(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return dict([*module.named_parameters(), *module.named_buffers()])

@@ -1,0 +1,16 @@
+"""ExecuTorch with no delegate: the kernels that run whatever a delegate leaves."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from edge_cts.backends.executorch_backend import ExecuTorchBackend
+
+
+class PortableBackend(ExecuTorchBackend):
+    precisions = ("fp32", "fp16")
+    fallback = None
+    delegates = False
+    packs = True
+
+    def partitioners(self, precision: str) -> Sequence[Any]:
+        return []

@@ -1,0 +1,59 @@
+"""ExecuTorch's QNN delegate, executed on Qualcomm's HTP emulator."""
+
+from types import MappingProxyType
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from edge_cts.backends.base import Allowance
+from edge_cts.backends.executorch_backend import ExecuTorchBackend
+from edge_cts.backends.qnn_sdk import load_sdk
+
+_QUANT_DTYPES = {"int8": "use_8a8w", "16a8w": "use_16a8w", "16a4w": "use_16a4w"}
+
+
+class QnnBackend(ExecuTorchBackend):
+    """Qualcomm's modules are imported late: each import must follow `load_sdk`."""
+
+    precisions = ("fp16", *_QUANT_DTYPES)
+    default_options = MappingProxyType({"soc": "SM8650"})
+    allowances = frozenset({Allowance.FLUSH_SUBNORMALS})
+    packages = (*ExecuTorchBackend.packages, "onnxruntime-qnn")
+    emulated = True
+    emulation_note = "QNN's real compiler, run on Qualcomm's x86 HTP emulator and not on a device."
+    fp16_dtype = torch.float32  # the HTP takes a float32 model and runs it in fp16
+
+    def prepare(self) -> None:
+        load_sdk()
+        import executorch.backends.qualcomm.utils.utils  # noqa: F401
+
+        self._soc()
+        # With QNN loaded, oneDNN's convolution dumps core on some AMD machines.
+        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+
+    def quantizer(self, precision: str) -> Any:
+        from executorch.backends.qualcomm.quantizer.quantizer import QnnQuantizer, QuantDtype
+
+        quantizer = QnnQuantizer(soc_model=self._soc())
+        quantizer.set_default_quant_config(getattr(QuantDtype, _QUANT_DTYPES[precision]), is_conv_per_channel=True)
+        return quantizer
+
+    def to_edge(self, program: ExportedProgram, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str) -> Any:
+        from executorch.backends.qualcomm.utils import utils
+
+        options = utils.generate_htp_compiler_spec(use_fp16=precision == "fp16")
+        specs = utils.generate_qnn_executorch_compiler_spec(soc_model=self._soc(), backend_options=options)
+        module = program.module(check_guards=False)
+        # A buffer that the delegate owns starts as garbage, since its initial value cannot be stored.
+        return utils.to_edge_transform_and_lower_to_qnn(
+            module, inputs, specs, dynamic_shapes=dynamic_shapes, skip_mutable_buffer=True
+        )
+
+    def _soc(self) -> Any:
+        from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
+
+        known = [chip.name for chip in QcomChipset if not chip.name.startswith("UNKNOWN")]
+        if self.options["soc"] not in known:
+            raise ValueError(f"unknown soc {self.options['soc']!r}; choose from {', '.join(known)}")
+        return QcomChipset[self.options["soc"]]

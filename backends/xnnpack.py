@@ -1,0 +1,26 @@
+"""ExecuTorch's XNNPACK delegate."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
+    XNNPACKQuantizer,
+    get_symmetric_quantization_config,
+)
+
+from edge_cts.backends.base import Allowance
+from edge_cts.backends.executorch_backend import ExecuTorchBackend
+
+
+class XnnpackBackend(ExecuTorchBackend):
+    precisions = ("fp32", "fp16", "int8", "int8-dynamic")
+    allowances = frozenset({Allowance.FP16_ACCUMULATION, Allowance.FLUSH_SUBNORMALS})
+    packs = True
+
+    def partitioners(self, precision: str) -> Sequence[Any]:
+        return [XnnpackPartitioner()]
+
+    def quantizer(self, precision: str) -> Any:
+        config = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=precision == "int8-dynamic")
+        return XNNPACKQuantizer().set_global(config)

@@ -1,0 +1,34 @@
+"""Small questions about the nodes of an exported graph."""
+
+import torch
+from torch.fx import GraphModule, Node
+
+_BOOKKEEPING = ("aten._assert", "aten.sym_", "aten._local_scalar_dense", "aten._functional_sym", "profiler.")
+
+
+def is_quantize_or_dequantize(op: str) -> bool:
+    return op.startswith(("quantized_decomposed.", "torchao.")) and ("quantize_" in op or "choose_qparams" in op)
+
+
+def is_bookkeeping(op: str) -> bool:
+    """Assertions and size queries, which compute nothing of the model."""
+    return op.startswith(_BOOKKEEPING)
+
+
+def base_name(op: str) -> str:
+    """`add` for aten.add.Tensor, aten.add_.Tensor and aten.add."""
+    name = op.split(".")[1] if "." in op else op
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def module_path(node: Node) -> str:
+    """The innermost submodule whose forward made this node, such as `encoder.layers.3`."""
+    stack = node.meta.get("nn_module_stack") or {}
+    return str(next(reversed(stack.values()), ("",))[0])
+
+
+def operators(graph_module: GraphModule) -> list[str]:
+    """The distinct operators, those of nested graphs included, in order of first use."""
+    graphs = [module.graph for module in graph_module.modules() if isinstance(module, GraphModule)]
+    ops = (str(n.target) for graph in graphs for n in graph.nodes if isinstance(n.target, torch._ops.OpOverload))
+    return list(dict.fromkeys(op for op in ops if not is_bookkeeping(op)))
