@@ -9,7 +9,7 @@ import torch
 
 from edge_cts.reference.precision import Allowance
 
-__all__ = ["Allowance", "Backend", "Inexpressible", "NoKernel", "Node", "Program", "Runnable", "Unavailable"]
+__all__ = ["Allowance", "Backend", "Inexpressible", "Node", "Program", "Runnable", "Unavailable"]
 
 # Takes the flat inputs, updates in place those that the model mutates, and gives the flat outputs.
 Runnable = Callable[..., Sequence[Any]]
@@ -24,10 +24,6 @@ class Unavailable(Exception):
 
     def __str__(self) -> str:
         return f"{self.cause}. To mend it: {self.remedy}"
-
-
-class NoKernel(Exception):
-    """Raised by `load` when the runtime has no kernel for an operator, and says so. The verdict is `declined`."""
 
 
 class Inexpressible(Exception):
@@ -72,6 +68,8 @@ class Backend(ABC):
     start_method: ClassVar[str] = "fork"  # "spawn" if its libraries do not survive a fork
     fallback: ClassVar[str | None] = None  # the backend that runs what this one does not delegate
     delegates: ClassVar[bool] = True  # False if it runs everything itself, and declines only for want of a kernel
+    no_kernel_message: ClassVar[str | None] = None  # a regular expression for how it says so, if it does not delegate
+    slow_to_lower: ClassVar[bool] = False  # its standard level is the core subset, as at quantized precisions
     packs: ClassVar[bool] = False  # it may be given several independent cases as one module
 
     def __init__(self, options: Mapping[str, str] | None = None) -> None:

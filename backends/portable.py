@@ -10,6 +10,7 @@ class PortableBackend(ExecuTorchBackend):
     precisions = ("fp32", "fp16")
     fallback = None
     delegates = False
+    no_kernel_message = r"Missing operator|Missing out variants|Unhandled dtype \w+ for"
     packs = True
 
     def partitioners(self, precision: str) -> Sequence[Any]:

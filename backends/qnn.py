@@ -20,6 +20,7 @@ class QnnBackend(ExecuTorchBackend):
     default_options = MappingProxyType({"soc": "SM8650"})
     allowances = frozenset({Allowance.FLUSH_SUBNORMALS})
     packages = (*ExecuTorchBackend.packages, "onnxruntime-qnn")
+    slow_to_lower = True
     emulated = True
     emulation_note = "QNN's real compiler, run on Qualcomm's x86 HTP emulator and not on a device."
     fp16_dtype = torch.float32  # the HTP takes a float32 model and runs it in fp16

@@ -1,5 +1,8 @@
 """Small questions about the nodes of an exported graph."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import torch
 from torch.fx import GraphModule, Node
 
@@ -32,3 +35,21 @@ def operators(graph_module: GraphModule) -> list[str]:
     graphs = [module.graph for module in graph_module.modules() if isinstance(module, GraphModule)]
     ops = (str(n.target) for graph in graphs for n in graph.nodes if isinstance(n.target, torch._ops.OpOverload))
     return list(dict.fromkeys(op for op in ops if not is_bookkeeping(op)))
+
+
+def declared_dtype(node: Node) -> torch.dtype:
+    """The dtype of a node's tensor, or of its first."""
+    value = node.meta.get("val")
+    first = value[0] if isinstance(value, tuple | list) and value else value
+    return first.dtype if isinstance(first, torch.Tensor) else torch.int64
+
+
+def is_mutating(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and bool(node.target._schema.is_mutable)
+
+
+def named_arguments(op: torch._ops.OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Every argument by its name in the schema, defaults included."""
+    schema = op._schema.arguments
+    defaults = {argument.name: argument.default_value for argument in schema}
+    return defaults | {argument.name: value for argument, value in zip(schema, args, strict=False)} | dict(kwargs)

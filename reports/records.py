@@ -56,3 +56,9 @@ class Record(BaseModel):
     @property
     def headline(self) -> str:
         return self.detail.partition("\n")[0]
+
+    @property
+    def explanation(self) -> str:
+        blame = f" (blame: {self.blame})" if self.blame else ""
+        repeat = f"\nRepeat with: {self.command}" if self.command else ""
+        return f"{self.verdict}{blame}: {self.detail}{repeat}"

@@ -13,7 +13,7 @@ class Stage(StrEnum):
     JUDGE = "judge"
 
 
-Listener = Callable[[Stage, dict[str, Any]], None]
+Listener = Callable[[Stage | None, dict[str, Any]], None]
 _listener: Listener | None = None
 
 
@@ -21,6 +21,12 @@ def enter(stage: Stage, **facts: Any) -> None:
     """Start a stage. `facts` are record fields, such as `ops`, that must outlive a crash."""
     if _listener is not None:
         _listener(stage, facts)
+
+
+def note(**facts: Any) -> None:
+    """Add facts without leaving the stage."""
+    if _listener is not None:
+        _listener(None, facts)
 
 
 def listen(listener: Listener | None) -> None:

@@ -1,1 +1,24 @@
-"""Checks of passes and lowerings, a package or module for each."""
+"""Checks of passes and lowerings. Each suite holds the reference and the real implementations to the same cases."""
+
+import importlib
+from collections.abc import Iterable, Sequence
+
+from edge_cts.conformance.checks import Check
+
+# The option that puts a vendor's implementation in the real one's place, and the suite's module.
+SUITES = {
+    "--const-prop": "const_prop",
+    "--partitioner": "partitioner",
+    "--index-put": "index_put",
+    "--glow-fuser": "glow_fuser",
+    "--dtype-propagation": "dtype_propagation",
+}
+
+
+def checks_of(option: str, implementations: Sequence[str]) -> Iterable[Check]:
+    try:
+        module = importlib.import_module(f"{__name__}.{SUITES[option]}")
+        checks: Iterable[Check] = module.checks(implementations)
+    except (ImportError, AttributeError):  # TEMPORARY
+        return []
+    return checks

@@ -1,0 +1,56 @@
+"""A case is a module, its input sets, its tags and its subject. It knows nothing of backends."""
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from edge_cts.conformance.checks import Level
+from edge_cts.reference.precision import is_quantized
+
+__all__ = ["Case", "Model"]
+
+_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_./+-]*")
+
+
+@dataclass(frozen=True)
+class Model:
+    module: torch.nn.Module
+    inputs: Sequence[tuple[Any, ...]]  # one tuple for each call; the first is used to export and calibrate
+    dynamic_shapes: Any = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """Tags that the harness reads:
+
+    nonfinite   has NaN or infinity; not run at a quantized precision
+    float32     its values need float32's range or resolution; run at fp32 only
+    unquantized has nothing that a quantizer could represent; not run at a quantized precision
+    model       a whole model: it has no subject, is run even if nothing is delegated, and has no SQNR floor
+    """
+
+    id: str
+    build: Callable[[np.random.Generator], Model]
+    subject: tuple[str, ...] = ()  # operator names such as "conv2d"; if empty, all but those that only move data
+    tags: frozenset[str] = frozenset()
+    level: Level = "standard"
+    core: bool = True  # whether the standard level keeps it where lowering is dear
+    packable: bool = False  # stateless and with three calls, so it can share a program with others
+
+    def __post_init__(self) -> None:
+        if "model" not in self.tags and not _ID.fullmatch(self.id):
+            raise ValueError(f"the case id {self.id!r} may hold only letters, digits and _ . / + -")
+
+    def model(self, seed: int) -> Model:
+        # numpy's generators give the same numbers on every instruction set; torch's do not.
+        return self.build(np.random.default_rng([seed, *hashlib.sha256(self.id.encode()).digest()[:16]]))
+
+    def applies_to(self, precision: str) -> bool:
+        if "float32" in self.tags:
+            return precision == "fp32"
+        return not (is_quantized(precision) and self.tags & {"nonfinite", "unquantized"})

@@ -1,0 +1,80 @@
+"""Adapters live in child processes. The controller holds a name for one, and a description of it."""
+
+import functools
+import importlib.metadata
+from dataclasses import dataclass
+
+import torch
+
+from edge_cts.backends import registry
+from edge_cts.backends.base import Backend
+from edge_cts.conformance.errors import UsageError
+from edge_cts.reference.precision import PRECISIONS, Arithmetic
+from edge_cts.reports.runs import BackendInfo
+
+
+@dataclass(frozen=True)
+class BackendSpec:
+    name: str
+    options: tuple[tuple[str, str], ...] = ()
+    for_benchmarks: bool = False
+    after_pass: str | None = None  # a constant folding that is applied before delegation
+
+
+@functools.cache
+def adapter(spec: BackendSpec) -> Backend:
+    """Built once in a fork server, and inherited by its children."""
+    backend = _unprepared(spec)
+    try:
+        backend.prepare()
+    except ValueError as error:
+        raise UsageError(f"backend {spec.name}: {error}") from error
+    backend.set_threads(1)
+    if spec.after_pass:
+        from edge_cts.conformance.suites.const_prop import apply_pass
+
+        if not hasattr(backend, "edge_pass"):
+            raise UsageError(f"--after-pass needs an ExecuTorch backend, which {spec.name} is not")
+        backend.edge_pass = functools.partial(apply_pass, spec.after_pass)
+    return backend
+
+
+def describe(spec: BackendSpec) -> BackendInfo:
+    backend = _unprepared(spec)
+    if unknown := [precision for precision in backend.precisions if precision not in PRECISIONS]:
+        raise UsageError(f"backend {spec.name} lists the precision {unknown[0]}; known are {', '.join(PRECISIONS)}")
+    if backend.start_method == "fork":
+        adapter(spec)
+    distributions = (next(iter(importlib.metadata.distributions(name=name)), None) for name in backend.packages)
+    return BackendInfo(
+        precisions=list(backend.precisions),
+        options=backend.options,
+        allowances=sorted(backend.allowances),
+        versions={name: found.version for name, found in zip(backend.packages, distributions, strict=True) if found},
+        emulated=backend.emulated,
+        emulation_note=backend.emulation_note,
+        start_method=backend.start_method,
+        fallback=backend.fallback,
+        delegates=backend.delegates,
+        no_kernel_message=backend.no_kernel_message,
+        slow_to_lower=backend.slow_to_lower,
+        packs=backend.packs,
+    )
+
+
+def load_adapter(spec: BackendSpec) -> None:
+    adapter(spec)
+
+
+def arithmetic_of(backend: Backend, precision: str) -> Arithmetic:
+    return Arithmetic(torch.float16 if precision == "fp16" else torch.float32, backend.allowances)
+
+
+def _unprepared(spec: BackendSpec) -> Backend:
+    try:
+        backend = registry.create(spec.name, dict(spec.options))
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"backend {spec.name}: {error}") from error
+    if spec.for_benchmarks:
+        return registry.create(spec.name, {**backend.benchmark_options, **dict(spec.options)})
+    return backend

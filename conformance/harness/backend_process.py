@@ -1,0 +1,105 @@
+"""One backend behind its fork server, as the controller sees it."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+
+from edge_cts.backends.base import Unavailable
+from edge_cts.conformance.harness import dependencies, pipeline, stages
+from edge_cts.conformance.harness.adapters import BackendSpec, adapter, describe, load_adapter
+from edge_cts.conformance.harness.cache import LoweringCache
+from edge_cts.conformance.harness.isolation import Executor, ForkServer, InProcess, Job, Limits, Reply
+from edge_cts.conformance.harness.pipeline import Lowered, Results
+from edge_cts.conformance.operands import W, X, case
+from edge_cts.conformance.sources import Address, cases_in
+
+_STARTUP = Limits(seconds=300)
+
+
+class BackendProcess:
+    """Raises Unavailable, or UsageError for a bad option, if the backend cannot start."""
+
+    def __init__(self, spec: BackendSpec, limits: Limits, in_process: bool = False, use_cache: bool = False) -> None:
+        self.spec, self.limits = spec, limits
+        self._executor: Executor = InProcess() if in_process else ForkServer()
+        self._loaded: set[str] = set()
+        self._can_warm_up = not in_process
+        self._started_ns = time.time_ns()
+        try:
+            self.info = self._start(partial(describe, spec), None).value
+            if self.info.start_method != "fork":
+                self._can_warm_up = False
+                self._start(partial(load_adapter, spec), self.info.start_method)
+            # Only a forked child knows every file that its server has read.
+            self._cache = LoweringCache() if use_cache and self._can_warm_up else None
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, job: Job, precision: str | None = None) -> Reply:
+        """Run a job in a child. Give the precision if it will lower, so that the server is warm for that."""
+        if precision and self._can_warm_up and precision not in self._loaded:
+            self._loaded.add(precision)
+            if self._executor.call(partial(_warm_up, self.spec, precision), self.limits, None).death:
+                # The adapter took the server with it. Its cases show that one by one, from a server that is cold.
+                self._can_warm_up = False
+                self._loaded.clear()
+                self._start(partial(describe, self.spec), None)
+        reply = self._executor.call(job, self.limits, self.info.start_method)
+        if reply.refusal is not None:
+            raise reply.refusal
+        return reply
+
+    def lower(self, addresses: Sequence[Address], precision: str, seed: int) -> Reply:
+        request = (addresses, self.spec, self.info.model_dump_json(), precision, seed)
+        if self._cache and (stored := self._cache.get(request)):
+            return stored
+        for module in {address.module for address in addresses if address.module} - self._loaded:
+            self._loaded.add(module)
+            self._executor.call(partial(_load_cases, module), _STARTUP, None)
+        reply = self.call(partial(_lower, addresses, self.spec, precision, seed, bool(self._cache)), precision)
+        files = reply.facts.pop("files", None)
+        if self._cache and files and not (reply.death or reply.timed_out):
+            self._cache.put(request, reply, files, self._started_ns)
+        return reply
+
+    def execute(self, lowered: Lowered) -> Reply:
+        return self.call(partial(_execute, dataclasses.replace(lowered, parts=[]), self.spec))
+
+    def close(self) -> None:
+        self._executor.close()
+
+    def _start(self, job: Job, start_method: str | None) -> Reply:
+        reply = self._executor.call(job, _STARTUP, start_method)
+        if reply.refusal is not None:
+            raise reply.refusal
+        if not reply.ok:
+            cause = reply.error or reply.death or "it did not answer"
+            remedy = f"mend the adapter; pytest conformance --in-process --backend {self.spec.name} lets a debugger in"
+            raise Unavailable(f"it failed to start: {cause}", remedy)
+        return reply
+
+
+def _warm_up(spec: BackendSpec, precision: str) -> None:
+    """A first lowering costs seconds of imports and tables. Nothing is run, since that would start threads."""
+    layer = case("warm-up", lambda x, w: torch.conv2d(x, w).relu(), X(1, 2, 4, 4), W(2, 2, 3, 3))
+    pipeline.lower([layer], adapter(spec), precision, seed=0)
+
+
+def _load_cases(module: str) -> None:
+    cases_in(module)
+
+
+def _lower(addresses: Sequence[Address], spec: BackendSpec, precision: str, seed: int, for_cache: bool) -> Lowered:
+    try:
+        return pipeline.lower([address.case() for address in addresses], adapter(spec), precision, seed)
+    finally:
+        if for_cache:
+            stages.note(files=dependencies.files_used())
+
+
+def _execute(lowered: Lowered, spec: BackendSpec) -> Results:
+    return pipeline.execute(lowered, adapter(spec))

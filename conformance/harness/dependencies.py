@@ -1,0 +1,44 @@
+"""The files that a process has used: what a cached lowering depends on."""
+# ruff: noqa: PTH  (an audit hook runs on every open, and must stay cheap)
+# ruff: noqa: PTH  An audit hook runs on every open, and must stay cheap.
+
+import os
+import shutil
+import sys
+from typing import Any
+
+_read: set[str] = set()
+_written: set[str] = set()
+_NOT_FILES = ("/proc/", "/sys/", "/dev/")
+
+
+def watch() -> None:
+    """From now on, note the files that Python code opens and the programs that it starts."""
+    sys.addaudithook(_on_event)
+
+
+def files_used() -> tuple[str, ...]:
+    """Modules, native libraries, data files and programs. Files that the process made itself are left out."""
+    modules = (
+        object.__getattribute__(m, "__dict__").get("__file__") for m in list(sys.modules.values()) if _is_module(m)
+    )
+    with open("/proc/self/maps", encoding="utf-8", errors="surrogateescape") as maps:
+        libraries = {line[line.index("/") : -1] for line in maps if " r-xp " in line and "/" in line}
+    data = {path for path in _read - _written if not path.endswith(".pyc") and os.path.isfile(path)}
+    paths = {path for path in modules if isinstance(path, str) and os.path.isabs(path)} | libraries | data
+    return tuple(sorted(path for path in paths if not path.startswith(_NOT_FILES)))
+
+
+def _is_module(value: object) -> bool:
+    return issubclass(type(value), type(sys))
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and isinstance(arguments[0], str | os.PathLike):
+        writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        (_written if writes else _read).add(os.path.abspath(arguments[0]))
+    elif event == "subprocess.Popen":
+        # The program, and any script that it is given.
+        for word in arguments[1]:
+            if isinstance(word, str | os.PathLike):
+                _read.add(os.path.abspath(shutil.which(word) or word))

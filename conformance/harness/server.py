@@ -1,0 +1,118 @@
+"""The fork server: one single-threaded process, which forks a child for each job and watches it."""
+
+import contextlib
+import ctypes
+import faulthandler
+import gc
+import math
+import multiprocessing
+import os
+import pickle
+import resource
+import signal
+import sys
+import tempfile
+import time
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import psutil
+
+from edge_cts.conformance.harness import dependencies
+from edge_cts.conformance.harness.isolation import Limits, Reply, attempt, describe_exit, read_log
+from edge_cts.conformance.harness.stages import Listener
+
+_POLL_SECONDS = 0.05
+
+
+def serve(controller: Connection) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.path[:] = controller.recv()
+    dependencies.watch()
+    while True:
+        job, limits, start_method = controller.recv()
+        controller.send(_in_child(job, limits, start_method, controller) if start_method else _in_server(job, limits))
+
+
+def _run(job: bytes, on_stage: Listener | None = None) -> Reply:
+    # The value stays pickled on its way through the server, which must not load what it names.
+    return attempt(lambda: pickle.dumps(pickle.loads(job)()), on_stage)
+
+
+def _in_server(job: bytes, limits: Limits) -> Reply:
+    signal.alarm(math.ceil(limits.seconds))
+    reply = _run(job)
+    signal.alarm(0)
+    # Frozen objects are not scanned again, so children neither pay for them nor copy their pages.
+    gc.freeze()
+    return reply
+
+
+def _in_child(job: bytes, limits: Limits, start_method: str, controller: Connection) -> Reply:
+    context: Any = multiprocessing.get_context(start_method)
+    ours, theirs = context.Pipe(duplex=False)
+    with tempfile.NamedTemporaryFile() as log, ours:
+        child = context.Process(target=_child, args=(job, theirs, log.name, controller))
+        child.start()
+        theirs.close()
+        try:
+            reply = _watch(child, ours, controller, limits)
+        finally:
+            # The group holds whatever the child has started.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.kill()
+            child.join()
+        reply.log = read_log(log)
+    return reply
+
+
+def _child(job: bytes, server: Connection, log: str, controller: Connection) -> None:
+    os.setpgid(0, 0)
+    controller.close()
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    faulthandler.enable(all_threads=False)
+    reply = _run(job, lambda stage, facts: server.send((stage, facts)))
+    ctypes.CDLL(None).fflush(None)
+    server.send(reply)
+    os._exit(0)
+
+
+def _watch(child: Any, messages: Connection, controller: Connection, limits: Limits) -> Reply:
+    deadline, process, progress = time.monotonic() + limits.seconds, psutil.Process(child.pid), Reply()
+    while True:
+        ready = wait([messages, controller], _POLL_SECONDS)
+        if controller in ready:
+            raise EOFError("the controller has gone")
+        if messages in ready:
+            try:
+                message = messages.recv()
+            except (EOFError, OSError):
+                child.join(_POLL_SECONDS)
+            else:
+                if isinstance(message, Reply):
+                    return message
+                progress.stage = message[0]
+                progress.facts |= message[1]
+                continue
+        if not child.is_alive() and (messages in ready or not messages.poll()):
+            progress.death = describe_exit(child.exitcode)
+        elif _megabytes(process) > limits.megabytes:
+            progress.death = f"the process was stopped for using more than {limits.megabytes} MB"
+        progress.timed_out = not progress.death and time.monotonic() > deadline
+        if not progress.ok:
+            return progress
+
+
+def _megabytes(process: psutil.Process) -> float:
+    with contextlib.suppress(psutil.Error):
+        return float(process.memory_info().rss) / 2**20
+    return 0.0
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(EOFError, ConnectionError):
+        serve(Connection(int(sys.argv[1])))
+    os._exit(0)

@@ -1,0 +1,173 @@
+"""Writes a case in one line: `case("conv2d/padded", F.conv2d, X(1, 3, 8, 8), W(4, 3, 3, 3), padding=1)`."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_unflatten
+
+from edge_cts.conformance.case import Case, Model
+from edge_cts.conformance.checks import Level
+
+__all__ = ["Dynamic", "Operand", "State", "W", "X", "case"]
+
+Draw = Callable[[np.random.Generator, tuple[int, ...]], ArrayLike]
+CALLS = 3
+_UNPACKABLE = {"stateful", "random", "alone"}
+
+
+@dataclass(frozen=True)
+class Dynamic:
+    """A dimension with another size in each call. Equal ones are one dimension."""
+
+    name: str
+    sizes: tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor that is yet to be drawn. Each method gives a changed copy."""
+
+    shape: tuple[int | Dynamic, ...]
+    role: Literal["input", "parameter", "buffer"]
+    draw: Draw
+    dtype: torch.dtype = torch.float32
+    layout: torch.memory_format = torch.contiguous_format
+    tags: frozenset[str] = frozenset()  # that a case gets for having this operand
+
+    def normal(self, mean: float = 0, std: float = 1) -> "Operand":
+        return replace(self, draw=lambda rng, shape: rng.normal(mean, std, shape))
+
+    def uniform(self, low: float, high: float) -> "Operand":
+        return replace(self, draw=lambda rng, shape: rng.uniform(low, high, shape))
+
+    def integers(self, low: int, high: int, dtype: torch.dtype = torch.int64) -> "Operand":
+        """From low up to, but not including, high."""
+        return replace(self, draw=lambda rng, shape: rng.integers(low, high, shape), dtype=dtype)
+
+    def among(self, *values: float) -> "Operand":
+        """Each of the values about equally often, in a random order."""
+        return replace(self, draw=lambda rng, shape: rng.permutation(np.resize(values, math.prod(shape))))
+
+    def exactly(self, values: ArrayLike) -> "Operand":
+        return replace(self, draw=lambda rng, shape: np.resize(values, shape))
+
+    def of(self, dtype: torch.dtype) -> "Operand":
+        return replace(self, dtype=dtype)
+
+    def mask(self) -> "Operand":
+        return self.among(1, 0).of(torch.bool)
+
+    def channels_last(self) -> "Operand":
+        return replace(self, layout=torch.channels_last_3d if len(self.shape) == 5 else torch.channels_last)
+
+    def tagged(self, tag: str) -> "Operand":
+        return replace(self, tags=self.tags | {tag})
+
+    def as_input(self) -> "Operand":
+        return replace(self, role="input")
+
+    def as_constant(self) -> "Operand":
+        return replace(self, role="parameter")
+
+    def tensor(self, rng: np.random.Generator, call: int = 0) -> torch.Tensor:
+        shape = tuple(size.sizes[call] if isinstance(size, Dynamic) else size for size in self.shape)
+        values = torch.from_numpy(np.array(self.draw(rng, shape)).reshape(shape))
+        return torch.empty(shape, dtype=self.dtype, memory_format=self.layout).copy_(values)
+
+
+def X(*shape: int | Dynamic) -> Operand:
+    """An input, drawn anew for each call from a standard normal distribution."""
+    return Operand(shape, "input", lambda rng, shape: rng.standard_normal(shape))
+
+
+def W(*shape: int) -> Operand:
+    """A weight, scaled so that a layer keeps its input's magnitude."""
+    return Operand(shape, "parameter", lambda rng, shape: rng.normal(0, max(math.prod(shape[1:]), 1) ** -0.5, shape))
+
+
+def State(*shape: int) -> Operand:
+    """A buffer, which the case may update in place."""
+    return replace(X(*shape), role="buffer")
+
+
+def case(
+    id: str,
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    subject: str = "",
+    tags: Iterable[str] = (),
+    level: Level = "standard",
+    **kwargs: Any,
+) -> Case:
+    """A case that calls `function(*args, **kwargs)`. `subject` is operator names, with spaces between."""
+    build = functools.partial(_build, function, args, kwargs)
+    operands = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Operand)]
+    found = {
+        "dynamic": any(isinstance(size, Dynamic) for operand in operands for size in operand.shape),
+        "stateful": any(operand.role == "buffer" for operand in operands),
+        "channels_last": any(operand.layout != torch.contiguous_format for operand in operands),
+        "unquantized": not any(x.role == "input" and x.dtype == torch.float32 for x in operands),
+    }
+    all_tags = frozenset(tags).union(*(operand.tags for operand in operands))
+    all_tags |= {tag for tag, present in found.items() if present}
+    return Case(id, build, tuple(subject.split()), all_tags, level, packable=not all_tags & _UNPACKABLE)
+
+
+def _build(function: Callable[..., Any], args: Any, kwargs: Any, rng: np.random.Generator) -> Model:
+    leaves, structure = tree_flatten((args, kwargs), is_leaf=lambda leaf: isinstance(leaf, Operand | torch.Size))
+    inputs = [leaf for leaf in leaves if isinstance(leaf, Operand) and leaf.role == "input"]
+    module = with_arity(_Function, len(inputs))(function, leaves, structure, rng)
+    calls = [tuple(operand.tensor(rng, call) for operand in inputs) for call in range(CALLS)]
+    return Model(module.eval(), calls, _dynamic_shapes(inputs))
+
+
+def _dynamic_shapes(inputs: Sequence[Operand]) -> Any:
+    dynamic = {size for operand in inputs for size in operand.shape if isinstance(size, Dynamic)}
+    dims = {size: torch.export.Dim(size.name, min=min(size.sizes), max=max(size.sizes)) for size in dynamic}
+    shapes = [{axis: dims[s] for axis, s in enumerate(x.shape) if isinstance(s, Dynamic)} for x in inputs]
+    return tuple(shapes) if dims else None
+
+
+class _Function(torch.nn.Module):
+    def __init__(
+        self, function: Callable[..., Any], leaves: list[Any], structure: TreeSpec, rng: np.random.Generator
+    ) -> None:
+        super().__init__()
+        self.function, self.leaves, self.structure = function, leaves, structure
+        for position, leaf in enumerate(leaves):
+            if not isinstance(leaf, Operand) or leaf.role == "input":
+                continue
+            if leaf.role == "parameter" and leaf.dtype.is_floating_point:
+                self.register_parameter(f"w{position}", torch.nn.Parameter(leaf.tensor(rng), requires_grad=False))
+            else:
+                self.register_buffer(f"w{position}", leaf.tensor(rng))
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        given = iter(inputs)
+        values = [
+            (next(given) if leaf.role == "input" else getattr(self, f"w{at}")) if isinstance(leaf, Operand) else leaf
+            for at, leaf in enumerate(self.leaves)
+        ]
+        args, kwargs = tree_unflatten(values, self.structure)
+        return self.function(*args, **kwargs)
+
+
+@functools.cache
+def with_arity(module_class: Any, arity: int) -> Any:
+    """A subclass whose `forward(*inputs)` shows named arguments, which is what `dynamic_shapes` is matched against."""
+
+    def forward(self: torch.nn.Module, *inputs: Any) -> Any:
+        return module_class.forward(self, *inputs)
+
+    names = ["self", *(f"x{position}" for position in range(arity))]
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    forward.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])  # type: ignore[attr-defined]
+    return type(module_class.__name__, (module_class,), {"forward": forward})

@@ -1,0 +1,51 @@
+"""The pytest plugin. Other projects opt in with `-p edge_cts.conformance.plugin`."""
+
+from pathlib import Path
+
+import pytest
+
+from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.suites import SUITES
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("edge-cts").addoption
+    add("--backend", action="append", metavar="B,..", help="names or module:Class (default: all that can run)")
+    add("--backend-option", action="append", metavar="KEY=VALUE", help="such as soc=SM8550")
+    add("--precision", action="append", metavar="P,..", help="default: each backend's first")
+    add("--target", action="append", metavar="T,..", help="where programs run (default: host)")
+    add("--level", choices=("smoke", "standard", "full"), default="smoke", help="how many cases (default: smoke)")
+    add("--case", action="append", metavar="ID", help="run this case only, whatever its level")
+    add("--cases", action="append", metavar="MODULE", help="add the cases of your own module or .py file")
+    add("--shard", metavar="I/N", help="run the I-th of N parts, counting from 1")
+    add("--seed", type=int, default=0, help="changes every case's data (default: 0)")
+    add("--results", type=Path, metavar="DIR", help="default: a new folder in edge-cts-results/")
+    add("--save-failures", type=Path, metavar="DIR", help="keep each failure's program, inputs, outputs and log")
+    add("--expectations", action="append", type=Path, metavar="FILE", help="your own known defects, in TOML")
+    add("--write-expectations", type=Path, metavar="FILE", help="draft such a file from this run's failures")
+    add("--in-process", action="store_true", help="no child processes, packing or cache, so that a debugger works")
+    add("--no-pack", action="store_true", help="lower every case alone")
+    add("--no-cache", action="store_true", help="neither read nor write lowered programs")
+    add("--case-timeout", type=float, default=300, metavar="SECONDS", help="to lower, and again to run (default: 300)")
+    add("--case-memory", type=int, default=8192, metavar="MB", help="resident memory of a case (default: 8192)")
+    add("--threads", type=int, default=1, help="for latency, on both the backend and eager (default: 1)")
+    for option in SUITES:
+        add(
+            option, action="append", metavar="MODULE:NAME", help="check your own implementation in the real one's place"
+        )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.help or config.option.version:
+        return
+    # Late, so that --help needs no torch.
+    from edge_cts.conformance.plugin.recording import Recorder
+    from edge_cts.conformance.plugin.session import SuiteSession
+
+    try:
+        session = SuiteSession(config)
+    except UsageError as error:
+        pytest.exit(str(error), returncode=2)
+    config.pluginmanager.register(session, "edge-cts-session")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Recorder(session), "edge-cts-recorder")

@@ -1,0 +1,118 @@
+"""Which cases and checks a run holds, and which of them share a program."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from edge_cts.conformance.case import Case
+from edge_cts.conformance.checks import Check, Level
+from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.expectations import KnownDefect
+from edge_cts.conformance.harness.packing import PACK_SIZE
+from edge_cts.conformance.harness.selection import Selection, unknown
+from edge_cts.conformance.harness.settings import HOST
+from edge_cts.conformance.sources import CATALOGUE, WORKLOADS, Address, cases_in
+from edge_cts.conformance.suites import checks_of
+from edge_cts.reference.precision import is_quantized
+
+LEVELS: tuple[Level, ...] = get_args(Level)
+
+
+@dataclass(frozen=True)
+class Execution:
+    address: Address
+    backend: str
+    precision: str
+    pack: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.backend}-{self.precision}-{HOST}-{self.address.id}"
+
+
+@dataclass(frozen=True)
+class SelectedCheck:
+    check: Check
+    options: tuple[str, ...]  # that chose its implementation
+
+    @property
+    def label(self) -> str:
+        check = self.check
+        return "-".join(filter(None, (check.backend, check.precision, check.implementation, check.id)))
+
+
+@dataclass(frozen=True)
+class Plan:
+    level: Level
+    only: Sequence[str]  # the ids given with --case
+    own_modules: Sequence[str]
+    precisions: Sequence[str]
+    implementations: dict[str, list[str]]  # by the suite's option
+    pack: bool
+
+    def cases(self) -> list[tuple[Address, Case]]:
+        found: dict[str, tuple[Address, Case]] = {}
+        for module in (CATALOGUE, *self.own_modules):
+            for case in cases_in(module).values():
+                if case.id in found:
+                    raise UsageError(f"--cases {module}: the id {case.id} is taken by {found[case.id][0].module}")
+                found[case.id] = Address(case.id, module), case
+        return list(found.values())
+
+    def validate(self) -> None:
+        ids = [case.id for _, case in self.cases()] if self.only or self.own_modules else []
+        if missing := set(self.only) - set(ids):
+            ids += [*cases_in(WORKLOADS), *(selected.check.id for selected in self._all_checks())]
+            for name in missing - set(ids):
+                raise unknown("case", name, dict.fromkeys(ids))
+
+    def executions(self, selection: Selection, defects: Sequence[KnownDefect]) -> Iterator[Execution]:
+        cases = self.cases()
+        for backend, precision in selection.pairs:
+            info = selection.backends[backend]
+            dear = info.slow_to_lower or is_quantized(precision)
+            own_defects = [defect for defect in defects if defect.backend == backend]
+            packed = itertools.count()
+            for address, case in cases:
+                # Whoever adds cases of their own wants them run, at any level.
+                level = "smoke" if address.module != CATALOGUE else "full" if dear and not case.core else case.level
+                if not (case.applies_to(precision) and self._wants(case.id, level)):
+                    continue
+                # A case that is known to fail would only break up its pack.
+                alone = any(defect.names(case.id, backend, precision) for defect in own_defects)
+                shares = self.pack and info.packs and case.packable and not alone
+                pack = f"{_plain(backend)}-{precision}-pack{next(packed) // PACK_SIZE}" if shares else None
+                yield Execution(address, backend, precision, pack)
+
+    def workloads(self) -> list[Address]:
+        return [
+            Address(case.id, WORKLOADS) for case in cases_in(WORKLOADS).values() if self._wants(case.id, case.level)
+        ]
+
+    def checks(self, selection: Selection) -> Iterator[SelectedCheck]:
+        for selected in self._all_checks():
+            check = selected.check
+            at_precision = not self.precisions or check.precision in (None, *self.precisions)
+            if check.backend in selection.backends and at_precision and self._wants(check.id, check.level):
+                yield selected
+
+    def _all_checks(self) -> Iterator[SelectedCheck]:
+        for option, names in self.implementations.items():
+            for check in checks_of(option, names):
+                yield SelectedCheck(check, (option, check.implementation) if check.implementation in names else ())
+
+    def _wants(self, case_id: str, level: Level) -> bool:
+        return case_id in self.only if self.only else LEVELS.index(level) <= LEVELS.index(self.level)
+
+
+def parse_shard(text: str | None) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text or "1/1")
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/4, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\W", "_", name)

@@ -1,0 +1,1 @@
+pytest_plugins = ["edge_cts.conformance.plugin"]

@@ -1,0 +1,90 @@
+"""At a quantized precision, a backend is held against the quantize/dequantize graph, and that graph against float."""
+
+import math
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+from torch.fx import Node
+
+from edge_cts.reference.graphs import base_name, is_quantize_or_dequantize
+from edge_cts.reference.judging import operators
+from edge_cts.reference.judging.expected import Expectation, Expected, Value, rms
+
+NOISE_FACTOR = 1.5
+SLOPE = 0.01
+SQNR_FLOOR_DB = {"int8": 20.0, "int8-dynamic": 20.0, "16a8w": 20.0, "16a4w": 10.0}
+
+# Steps of the output's scale, for 8-bit and 16-bit outputs. Integer kernels differ from the graph by one rounding;
+# those built on tables or fixed-point series by more.
+_INTEGER_STEPS = (1, 2)
+_APPROXIMATED_STEPS = (3, 32)
+_INTEGER_KERNELS = {
+    *("add", "sub", "mul"),
+    *(operators.MOVEMENT | operators.SELECTION | operators.SUMS_OF_PRODUCTS | operators.AVERAGES),
+}
+
+
+def expect_quantized(returned: Sequence[Node | None], results: list[list[Value]], floats: Expectation) -> Expectation:
+    """`results` are the quantize/dequantize graph's own, and `returned` its node for each of them."""
+    calls = [
+        [_expect(node, value, float_rule) for node, value, float_rule in zip(returned, got, rules, strict=True)]
+        for got, rules in zip(results, floats.calls, strict=True)
+    ]
+    sqnr = [_sqnr(value, rule.value) for value, rule in zip(results[0], floats.calls[0], strict=True)]
+    worst = min(sqnr, default=math.inf)
+    return Expectation(calls, floats.updated_inputs, floats.doubt, {"sqnr_db": worst} if worst < math.inf else {})
+
+
+def is_quantized_node(node: Node) -> bool:
+    """Whether an operator reads a dequantized value."""
+    return any("dequantize" in str(source.target) for source in node.all_input_nodes)
+
+
+def _expect(node: Node | None, value: Value, float_rule: Expected) -> Expected:
+    exact = float_rule.value.array
+    if value.array.shape != exact.shape or np.array_equal(value.array, exact, equal_nan=True):
+        return float_rule
+    if value.array.dtype.kind != "f":
+        # Where quantization itself changed an integer, the backend's rounding may do so too.
+        return Expected("integers of the quantized graph", value, np.abs(value.array.astype(np.float64) - exact))
+    step, wide = _step(node)
+    if node is not None and step and (op := _only_operator(node)):
+        steps = (_INTEGER_STEPS if op in _INTEGER_KERNELS else _APPROXIMATED_STEPS)[wide]
+        # Half a step more absorbs the rounding of the scale; errors come in whole steps.
+        return Expected(f"{steps} quantization steps", value, (steps + 0.5) * step, slope=SLOPE, pooled=False)
+    noise = np.nan_to_num(np.abs(value.array - exact), posinf=0)
+    # A result that quantization did not touch is still allowed its float error.
+    float_error = np.maximum(float_rule.bound, 0)
+    # In a handful of elements, two that round the other way would exceed any multiple of the noise.
+    rms_scale = max(NOISE_FACTOR * rms(noise), step * math.sqrt(2 / max(noise.size, 2))) + float_error
+    bound = 8 * rms_scale + 2 * noise
+    return Expected("quantized graph", value, bound, rms_scale, SLOPE, pooled=False)
+
+
+def _step(node: Node | None) -> tuple[float, bool]:
+    """The scale of a dequantized result, and whether it has more than 8 bits."""
+    if node is None or str(node.target) != "quantized_decomposed.dequantize_per_tensor.default":
+        return 0.0, False
+    scale, _, low, high = (float(str(argument)) for argument in node.args[1:5])
+    return scale, high - low > 255
+
+
+def _only_operator(result: Node) -> str | None:
+    found, seen, pending = [], {result}, [result]
+    while pending:
+        node = pending.pop()
+        op = str(node.target)
+        if node.op == "call_function" and node.target is not operator.getitem and not is_quantize_or_dequantize(op):
+            found.append(base_name(op))
+        pending += [source for source in node.all_input_nodes if source not in seen]
+        seen.update(node.all_input_nodes)
+    return found[0] if len(found) == 1 else None
+
+
+def _sqnr(value: Value, exact: Value) -> float:
+    if value.array.dtype.kind != "f" or value.array.shape != exact.array.shape:
+        return math.inf
+    finite = np.isfinite(exact.array)
+    signal, noise = rms(exact.array[finite]), rms(np.nan_to_num(value.array[finite] - exact.array[finite]))
+    return 20 * math.log10(signal / noise) if signal and noise else math.inf

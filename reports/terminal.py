@@ -1,0 +1,55 @@
+"""Results for a terminal. Whatever a backend wrote is printed as text: no markup, no control characters."""
+
+import re
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from edge_cts.reports.records import Record, Verdict
+from edge_cts.reports.runs import Run
+from edge_cts.reports.summary import caveats, count_verdicts, error_text, latency_text
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text), style=style)
+
+
+def print_summary(console: Console, run: Run, records: Sequence[Record]) -> None:
+    counts = count_verdicts(records)
+    shown = [verdict for verdict in Verdict if any(row[verdict] for row in counts.values())]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("backend", overflow="fold")
+    for verdict in shown:
+        table.add_column(verdict.replace("-", "-\n") if len(shown) > 4 else verdict, justify="right", no_wrap=True)
+    for name, row in counts.items():
+        table.add_row(plain(name), *(plain(str(row[each]), _style(each) if row[each] else "dim") for each in shown))
+    console.print(table)
+    failures = [record for record in records if record.verdict.failed]
+    known = sum(record.known_defect is not None for record in failures)
+    notes = [f"{known} of the {len(failures)} failures are known defects."] if known else []
+    for note in notes + caveats(run):
+        console.print(plain(note), soft_wrap=True)
+
+
+def print_record(console: Console, record: Record) -> None:
+    emulated = ", emulated" if record.emulated else ""
+    heading = plain(f"{record.id} on {record.variant}{emulated}: ") + plain(record.verdict, _style(record.verdict))
+    console.print(heading, soft_wrap=True)
+    facts = {
+        "error": error_text(record),
+        "delegated": "" if record.delegated is None else f"{record.delegated:.0%} of the operators",
+        "latency": latency_text(record),
+        "blame": record.blame,
+        "why": record.detail.replace("\n", "\n" + " " * 13),
+        "repeat": record.command if record.verdict.failed else None,
+    }
+    for label, text in facts.items():
+        if text:
+            console.print(plain(f"  {label:<10} {text}"), soft_wrap=True)
+
+
+def _style(verdict: Verdict) -> str:
+    return "bold red" if verdict.failed else "green" if verdict is Verdict.PASS else "yellow"

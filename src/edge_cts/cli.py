@@ -1,0 +1,30 @@
+"""The edge-cts command. Exit status: 0 nothing failed, 1 something did, 2 a wrong call or something unavailable."""
+
+import sys
+from pathlib import Path
+
+import typer
+
+from edge_cts.commands import check, doctor, run
+from edge_cts.conformance.errors import UsageError
+
+app = typer.Typer(
+    help="Conformance and benchmarks for PyTorch's edge backends.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command(add_help_option=False, context_settings=run.PASS_THROUGH)(run.run)
+app.command()(check.check)
+app.command()(doctor.doctor)
+
+
+def main() -> None:
+    # As with `python -m`, module:Class may name a module in the current folder.
+    sys.path.append(str(Path.cwd()))
+    try:
+        app()
+    except UsageError as error:
+        print(f"edge-cts: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,19 @@
+"""Options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Backends = Annotated[list[str] | None, Option("--backend", metavar="B,..", help="Names, or module:Class.")]
+BackendOptions = Annotated[
+    list[str] | None, Option("--backend-option", metavar="KEY=VALUE", help="Such as soc=SM8550.")
+]
+Precisions = Annotated[list[str] | None, Option("--precision", metavar="P,..", help="Default: each backend's first.")]
+Targets = Annotated[list[str] | None, Option("--target", metavar="T,..", help="Where programs run. Default: host.")]
+Results = Annotated[Path | None, Option(metavar="DIR", help="Default: a new folder in edge-cts-results/.")]
+SaveFailures = Annotated[Path | None, Option(metavar="DIR", help="Keep each failure's program, inputs, outputs, log.")]
+Seed = Annotated[int, Option(min=0, help="Changes the data that the suite makes up.")]
+CaseTimeout = Annotated[float, Option(metavar="SECONDS", help="To lower a model, and again to run it.")]
+CaseMemory = Annotated[int, Option(metavar="MB", help="The resident memory that a model may take.")]
+InProcess = Annotated[bool, Option("--in-process", help="No child processes, so that a debugger works.")]
