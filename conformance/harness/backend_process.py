@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 from edge_cts.backends.base import Unavailable
+from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.conformance.harness import dependencies, pipeline, stages
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter, describe, load_adapter
 from edge_cts.conformance.harness.cache import LoweringCache
@@ -85,6 +86,7 @@ class BackendProcess:
 
 def _warm_up(spec: BackendSpec, precision: str) -> None:
     """A first lowering costs seconds of imports and tables. Nothing is run, since that would start threads."""
+    apply_speedups()
     layer = case("warm-up", lambda x, w: torch.conv2d(x, w).relu(), X(1, 2, 4, 4), W(2, 2, 3, 3))
     pipeline.lower([layer], adapter(spec), precision, seed=0)
 

@@ -1,6 +1,5 @@
 """The files that a process has used: what a cached lowering depends on."""
 # ruff: noqa: PTH  (an audit hook runs on every open, and must stay cheap)
-# ruff: noqa: PTH  An audit hook runs on every open, and must stay cheap.
 
 import os
 import shutil

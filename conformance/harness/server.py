@@ -23,12 +23,15 @@ from edge_cts.conformance.harness.isolation import Limits, Reply, attempt, descr
 from edge_cts.conformance.harness.stages import Listener
 
 _POLL_SECONDS = 0.05
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
 
 
 def serve(controller: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     sys.path[:] = controller.recv()
     dependencies.watch()
+    # Tracing makes millions of short-lived objects, in a child that is about to exit anyway.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     while True:
         job, limits, start_method = controller.recv()
         controller.send(_in_child(job, limits, start_method, controller) if start_method else _in_server(job, limits))
@@ -44,6 +47,7 @@ def _in_server(job: bytes, limits: Limits) -> Reply:
     reply = _run(job)
     signal.alarm(0)
     # Frozen objects are not scanned again, so children neither pay for them nor copy their pages.
+    gc.collect()
     gc.freeze()
     return reply
 

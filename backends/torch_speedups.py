@@ -1,0 +1,66 @@
+"""Patches to torch's private API that make exporting cheaper, and change no byte of any program.
+
+All such patches live here. They apply only to the versions of torch that they were checked on, and
+EDGE_CTS_NO_SPEEDUPS=1 turns them off.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+CHECKED_VERSIONS = ("2.13.0",)
+
+
+@functools.cache
+def apply_speedups() -> bool:
+    """Whether they were applied."""
+    if torch.__version__.partition("+")[0] not in CHECKED_VERSIONS or os.environ.get("EDGE_CTS_NO_SPEEDUPS"):
+        return False
+    _remember_composite_operators()
+    _register_kernels_directly()
+    _share_provenance()
+    # Every traced node would otherwise record the Python stack, which no program holds.
+    torch.fx.config.do_not_emit_stack_traces = True
+    return True
+
+
+def _remember_composite_operators() -> None:
+    """Each decomposition scans the whole dispatcher once for every namespace. Scan again only if it has grown."""
+    from torch._export import utils
+    from torch.export import decomp_utils, exported_program
+
+    scan = utils._collect_all_valid_cia_ops
+    remembered = functools.lru_cache(maxsize=1)(lambda dispatcher_size: scan())
+
+    def collect() -> Any:
+        return remembered(len(torch._C._dispatch_get_all_op_names()))
+
+    for module in (utils, decomp_utils, exported_program):
+        vars(module)["_collect_all_valid_cia_ops"] = collect
+
+
+def _register_kernels_directly() -> None:
+    """Most of py_impl's time goes on evaluating an inner function's annotations, 12,000 times a decomposition."""
+    general = torch._ops.OperatorBase.py_impl
+
+    def register(op: Any, key: Any, kernel: Any) -> Any:
+        op.py_kernels[key] = kernel
+        op._dispatch_cache.clear()
+        return kernel
+
+    def py_impl(op: Any, k: Any) -> Callable[..., Any]:
+        ordinary = type(k) is torch._C.DispatchKey and k is not python_key and k not in op.py_kernels
+        return functools.partial(register, op, k) if ordinary else general(op, k)
+
+    python_key = torch._C.DispatchKey.Python
+    torch._ops.OperatorBase.py_impl = py_impl  # type: ignore[method-assign, assignment]
+
+
+def _share_provenance() -> None:
+    """Each retrace deep-copies every node's whole history, which nothing ever changes."""
+    from torch.fx.traceback import NodeSource
+
+    NodeSource.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
