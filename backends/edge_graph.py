@@ -1,0 +1,103 @@
+"""Turns ExecuTorch's edge graphs into the ATen graphs that references take, and back. Node names are kept."""
+
+import copy
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from executorch.exir.dialects.edge._ops import EdgeOpOverload
+from executorch.exir.dim_order_utils import get_memory_format
+from executorch.exir.passes.replace_aten_with_edge_pass import aten_to_edge, should_lower_to_edge
+from torch._export.verifier import Verifier
+from torch.export import ExportedProgram
+from torch.fx import Graph, GraphModule, Node
+
+__all__ = ["from_aten", "operator_name", "to_aten"]
+
+# The edge dialect has its own operators for those that take a layout, and gives it as an order of dimensions.
+_DIM_ORDER_OPS = {
+    "dim_order_ops._to_dim_order_copy.default": torch.ops.aten._to_copy.default,
+    "dim_order_ops._clone_dim_order.default": torch.ops.aten.clone.default,
+    "dim_order_ops._empty_dim_order.default": torch.ops.aten.empty.memory_format,
+}
+_EDGE_CALL = "edge_cts_edge_call"
+
+
+class _AtenVerifier(Verifier):
+    dialect = "ATEN_FROM_EDGE"
+
+    def allowed_getattr_types(self) -> tuple[type[Any], ...]:
+        return (torch.nn.Module, torch.Tensor, *super().allowed_getattr_types())  # delegates and constants too
+
+
+def operator_name(node: Node) -> str:
+    """The name of the ATen operator that a node of either dialect calls, such as `aten.add.Tensor`."""
+    op = node.target._op if isinstance(node.target, EdgeOpOverload) else node.target
+    if isinstance(op, torch._ops.OpOverload):
+        return str(_DIM_ORDER_OPS.get(str(op), op))
+    return str(getattr(op, "__name__", op))
+
+
+def to_aten(program: ExportedProgram) -> ExportedProgram:
+    """A copy of an edge program that calls ATen operators. It shares the original's tensors."""
+    return _convert(program, _call_aten, [_AtenVerifier])
+
+
+def from_aten(program: ExportedProgram, like: ExportedProgram) -> ExportedProgram:
+    """Undo `to_aten`, on a program that may have been rewritten since. `like` is the edge program that it came from."""
+    return _convert(program, _call_edge, like.verifiers)
+
+
+def _call_aten(node: Node) -> None:
+    if not isinstance(node.target, EdgeOpOverload):
+        return
+    edge_op, op = node.target, node.target._op
+    if str(op) in _DIM_ORDER_OPS:
+        op = _DIM_ORDER_OPS[str(op)]
+        node.meta[_EDGE_CALL] = (str(op), edge_op, node.kwargs)
+        kwargs: dict[str, Any] = dict(node.kwargs)
+        kwargs["memory_format"] = get_memory_format(kwargs.pop("dim_order", None))
+        if op is torch.ops.aten.clone.default:
+            kwargs.pop("non_blocking", None)
+        node.kwargs = kwargs
+    node.target = op
+
+
+def _call_edge(node: Node) -> None:
+    name, edge_op, kwargs = node.meta.pop(_EDGE_CALL, (None, None, None))
+    if name == str(node.target):
+        node.target, node.kwargs = edge_op, kwargs
+    elif should_lower_to_edge(node.target):
+        node.target = aten_to_edge(node.target)
+
+
+def _convert(program: ExportedProgram, retarget: Callable[[Node], None], verifiers: Any) -> ExportedProgram:
+    module = _convert_module(program.graph_module, retarget)
+    return ExportedProgram(
+        root=module,
+        graph=module.graph,
+        graph_signature=copy.deepcopy(program.graph_signature),
+        state_dict=dict(program.state_dict),
+        range_constraints=dict(program.range_constraints),
+        module_call_graph=copy.deepcopy(program.module_call_graph),
+        example_inputs=program.example_inputs,
+        constants=dict(program.constants),
+        verifiers=verifiers,
+    )
+
+
+def _convert_module(module: GraphModule, retarget: Callable[[Node], None]) -> GraphModule:
+    graph = Graph()
+    copies: dict[Node, Node] = {}
+    attributes = {}
+    for node in module.graph.nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+        copies[node].name = node.name
+        retarget(copies[node])
+        if node.op == "get_attr":
+            held = operator.attrgetter(node.target)(module)
+            attributes[node.target] = _convert_module(held, retarget) if isinstance(held, GraphModule) else held
+    converted = GraphModule(attributes, graph)
+    converted.meta.update(module.meta)
+    return converted
