@@ -76,8 +76,11 @@ class Operand:
     def as_constant(self) -> "Operand":
         return replace(self, role="parameter")
 
+    def sizes(self, call: int = 0) -> tuple[int, ...]:
+        return tuple(size.sizes[call] if isinstance(size, Dynamic) else size for size in self.shape)
+
     def tensor(self, rng: np.random.Generator, call: int = 0) -> torch.Tensor:
-        shape = tuple(size.sizes[call] if isinstance(size, Dynamic) else size for size in self.shape)
+        shape = self.sizes(call)
         values = torch.from_numpy(np.array(self.draw(rng, shape)).reshape(shape))
         return torch.empty(shape, dtype=self.dtype, memory_format=self.layout).copy_(values)
 

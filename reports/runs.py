@@ -1,10 +1,11 @@
 """A results folder: run.json, and results.jsonl, which grows as cases end."""
 
+import json
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from edge_cts.reports.records import Record
 
@@ -87,7 +88,29 @@ def _set_aside(folder: Path) -> None:
             path.rename(previous / path.name)
 
 
+class UnreadableResults(Exception):
+    pass
+
+
 def read_results(folder: Path) -> tuple[Run, list[Record]]:
-    run = Run.model_validate_json((folder / RUN_FILE).read_bytes())
-    with (folder / RECORDS_FILE).open("rb") as lines:
-        return run, [Record.model_validate_json(line) for line in lines]
+    """A last line that a killed run left unfinished is dropped, and the run is then incomplete."""
+    where, records = str(folder / RUN_FILE), []
+    try:
+        described = json.loads((folder / RUN_FILE).read_bytes())
+        if isinstance(described, dict) and (version := int(described.get("format_version", 0))) > FORMAT_VERSION:
+            raise UnreadableResults(f"{where}: it has format {version}, and this edge-cts reads up to {FORMAT_VERSION}")
+        run = Run.model_validate(described)
+        with (folder / RECORDS_FILE).open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                where = f"{folder / RECORDS_FILE}, line {number}"
+                try:
+                    records += [Record.model_validate_json(line)] if line.strip() else []
+                except ValidationError:
+                    if line.endswith(b"\n"):
+                        raise
+                    run.complete = False
+    except OSError as error:
+        raise UnreadableResults(f"{error.filename}: {error.strerror}; is {folder} a results folder?") from error
+    except (ValueError, TypeError) as error:
+        raise UnreadableResults(f"{where}: it is damaged, or was not written by edge-cts") from error
+    return run, records

@@ -19,11 +19,13 @@ def count_verdicts(records: Iterable[Record]) -> dict[str, Counter[Verdict]]:
 
 def caveats(run: Run) -> list[str]:
     """What is emulated, what is allowed, and what was not run."""
-    notes = [] if run.complete else ["The run is incomplete: it was stopped before its last case."]
+    notes = (
+        [] if run.complete else ["The run is incomplete: it was stopped before its last case, or a shard is missing."]
+    )
     for name, info in run.backends.items():
         notes += [f"{name} is emulated: {info.emulation_note}"] if info.emulated else []
         notes += [f"{name} is allowed: {', '.join(info.allowances)}"] if info.allowances else []
-    return notes + [f"Not run: {what} is unavailable: {why}" for what, why in run.not_run.items()]
+    return notes + [f"Not run: {what}: {why}" for what, why in run.not_run.items()]
 
 
 def latency_text(record: Record) -> str:

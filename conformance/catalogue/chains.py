@@ -36,7 +36,9 @@ def chain(names: Sequence[str], shape: Shape = _IMAGE, form: str = "contiguous",
             x = LAYERS[name].function(x, *own)
         return x
 
-    variant = ("" if shape == _IMAGE else f"-rank{len(shape)}") + ("" if form == "contiguous" else f"-{form}")
+    variant = ("" if shape == _IMAGE or len(names) == 1 else f"-rank{len(shape)}") + (
+        "" if form == "contiguous" else f"-{form}"
+    )
     yield dataclasses.replace(
         case(f"chain/{'+'.join(names)}{variant}", run, FORMS[form](X(*shape)), weights), core=core
     )
@@ -44,6 +46,7 @@ def chain(names: Sequence[str], shape: Shape = _IMAGE, form: str = "contiguous",
 
 def _all() -> Iterator[Case]:
     for name in LAYERS:
+        yield from chain([name], _SEQUENCE if name == "conv1d" else _IMAGE)
         yield from chain(["conv", name], core=True)
     for pair in itertools.product(_FUSING.split(), _FUSED.split()):
         yield from chain(pair, core=pair[1] in ("batch_norm", "relu"))

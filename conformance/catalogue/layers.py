@@ -93,7 +93,7 @@ def shape_after(name: str, shape: Shape) -> Shape | None:
     layer = LAYERS[name]
     if len(shape) not in layer.ranks:
         return None
-    weights = [torch.zeros(*map(int, weight.shape)) for weight in layer.weights(shape)]  # type: ignore[arg-type]
+    weights = [torch.zeros(weight.sizes()) for weight in layer.weights(shape)]
     try:
         result = layer.function(torch.zeros(shape), *weights)
     except (RuntimeError, ValueError):

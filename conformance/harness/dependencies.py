@@ -1,5 +1,7 @@
 """The files that a process has used: what a cached lowering depends on."""
-# ruff: noqa: PTH  (an audit hook runs on every open, and must stay cheap)
+
+# An audit hook runs on every open, so it uses os.path, which is much cheaper than pathlib.
+# ruff: noqa: PTH100, PTH113, PTH117, PTH123
 
 import os
 import shutil

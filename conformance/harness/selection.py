@@ -57,10 +57,10 @@ def check_names(backends: Sequence[str], precisions: Sequence[str], targets: Seq
 def select(runner: Runner, named: Sequence[str], precisions: Sequence[str]) -> Selection:
     """With no backend named, every one that can run; with no precision, each backend's first."""
     names = list(named or known_backends())
-    not_run = {name: str(error) for name, error in runner.probe(names).items()}
+    not_run = {name: f"unavailable: {error}" for name, error in runner.probe(names).items()}
     if named and not_run:
         name, reason = next(iter(not_run.items()))
-        raise UsageError(f"backend {name} is unavailable: {reason}")
+        raise UsageError(f"backend {name} is {reason}")
     backends = {name: runner.process(name).info for name in names if name not in not_run}
     accepted = {key for info in backends.values() for key in info.options}
     for key in runner.settings.backend_options.keys() - accepted:

@@ -7,8 +7,8 @@ import numpy as np
 
 from edge_cts.reference.judging.expected import Array, Candidates, Expectation, Expected, Value, rms
 
-_SLOPE_MIN_ELEMENTS = 32
-_SLOPE_SIGMAS = 4
+_MIN_SAMPLE = 32
+_SIGMAS = 4
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,12 @@ def judge(expectation: Expectation, results: Sequence[Sequence[Value]]) -> Judge
                 for call, (expected, got) in enumerate(zip(expectation.calls, results, strict=True), 1)
             ]
             groups = [calls] if calls[0].expected.pooled else [[call] for call in calls]
-            for usage, fault in [*map(_elements, calls), *map(_rms, groups), *map(_slope, groups)]:
+            for usage, fault in [
+                *map(_elements, calls),
+                *map(_rms, groups),
+                *map(_slope, groups),
+                *map(_offset, calls),
+            ]:
                 usages.append(usage)
                 if not usage <= 1:
                     faults.append(fault)
@@ -130,15 +135,23 @@ def _slope(calls: Sequence[_Errors]) -> tuple[float, str]:
     errors = np.concatenate([call.error.ravel() for call in calls])
     usable = np.isfinite(values) & np.isfinite(errors) & (values != 0)
     values, errors = values[usable], errors[usable]
-    if values.size < _SLOPE_MIN_ELEMENTS:
+    if values.size < _MIN_SAMPLE:
         return 0.0, ""
     energy = values @ values
     slope = errors @ values / energy
     # Noise alone gives some slope. Only what stands clear of that counts.
     noise = np.linalg.norm(values * (errors - slope * values)) / energy
-    limit = max(filter(None, limits)) + _SLOPE_SIGMAS * noise
+    limit = max(filter(None, limits)) + _SIGMAS * noise
     usage = float(abs(slope) / limit)
     return usage, "" if usage <= 1 else _statistical_fault(calls, f"values are off by {slope:+.3%}, limit {limit:.3%}")
+
+
+def _offset(call: _Errors) -> tuple[float, str]:
+    if call.expected.offset is None or call.error.size < _MIN_SAMPLE:
+        return 0.0, ""
+    mean, limit = call.error.mean(), call.expected.offset + _SIGMAS * call.error.std() / np.sqrt(call.error.size)
+    usage = float(abs(mean) / limit)
+    return usage, "" if usage <= 1 else _statistical_fault([call], f"the mean error is {mean:+.3g}, limit {limit:.3g}")
 
 
 def _statistical_fault(calls: Sequence[_Errors], finding: str) -> str:

@@ -44,7 +44,8 @@ class Expected:
     bound: Array | float = 0.0  # on each element's error
     rms_scale: Array | float | None = None  # the RMS of error / rms_scale may not exceed 1
     slope: float | None = None  # on the error that is proportional to the value
-    pooled: bool = True  # whether RMS and slope are taken over all calls together
+    offset: float | None = None  # on the mean error
+    pooled: bool = True  # whether RMS, slope and offset are taken over all calls together
     held_as: str | None = None  # the numpy dtype that both sides are rounded to before an exact comparison
     candidates: Candidates | None = None
     random: bool = False  # the last call repeats the inputs of the one before, and must give something else

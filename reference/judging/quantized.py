@@ -13,6 +13,7 @@ from edge_cts.reference.judging.expected import Expectation, Expected, Value, rm
 
 NOISE_FACTOR = 1.5
 SLOPE = 0.01
+OFFSET_STEPS = 0.3  # another rule for ties gives at most 0.25; rounding down gives 0.5, and a wrong zero point 1
 SQNR_FLOOR_DB = {"int8": 20.0, "int8-dynamic": 20.0, "16a8w": 20.0, "16a4w": 10.0}
 
 # Steps of the output's scale, for 8-bit and 16-bit outputs. Integer kernels differ from the graph by one rounding;
@@ -52,7 +53,8 @@ def _expect(node: Node | None, value: Value, float_rule: Expected) -> Expected:
     if node is not None and step and (op := _only_operator(node)):
         steps = (_INTEGER_STEPS if op in _INTEGER_KERNELS else _APPROXIMATED_STEPS)[wide]
         # Half a step more absorbs the rounding of the scale; errors come in whole steps.
-        return Expected(f"{steps} quantization steps", value, (steps + 0.5) * step, slope=SLOPE, pooled=False)
+        bound, offset = (steps + 0.5) * step, OFFSET_STEPS * step if steps == 1 else None
+        return Expected(f"{steps} quantization steps", value, bound, slope=SLOPE, offset=offset, pooled=False)
     noise = np.nan_to_num(np.abs(value.array - exact), posinf=0)
     # A result that quantization did not touch is still allowed its float error.
     float_error = np.maximum(float_rule.bound, 0)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from edge_cts.commands import check, doctor, run
+from edge_cts.commands import check, doctor, fuzz, report, run
 from edge_cts.conformance.errors import UsageError
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
 app.command(add_help_option=False, context_settings=run.PASS_THROUGH)(run.run)
 app.command()(check.check)
 app.command()(doctor.doctor)
+app.command()(fuzz.fuzz)
+app.command()(report.report)
 
 
 def main() -> None:

@@ -1,0 +1,57 @@
+"""Joins results folders, such as the shards of one run."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from edge_cts.reports.records import Record
+from edge_cts.reports.runs import Run, UnreadableResults, read_results
+
+
+def merge_results(folders: Sequence[Path]) -> tuple[Run, list[Record]]:
+    """Refuses what would mislead in one report: different seeds or versions, or two records of one case."""
+    runs, records = [], []
+    origin: dict[object, Path] = {}
+    for folder in folders:
+        run, own = read_results(folder)
+        for earlier, other in zip(folders, runs, strict=False):
+            _refuse_if_unlike(f"{earlier} and {folder}", other, run)
+        runs.append(run)
+        for record in own:
+            key = record.id, record.kind, record.variant, tuple(sorted(record.backend_options.items()))
+            if key in origin:
+                raise UnreadableResults(f"{origin[key]} and {folder} both hold {record.id} on {record.variant}")
+            origin[key] = folder
+        records += own
+    merged = runs[0].model_copy(deep=True)
+    for run in runs[1:]:
+        merged.backends |= run.backends
+        merged.versions |= run.versions
+        merged.not_run |= run.not_run
+    merged.not_run = {name: why for name, why in merged.not_run.items() if name not in merged.backends}
+    missing = _missing_shards(runs)
+    merged.not_run |= {f"shard {shard}": "its results were not given" for shard in missing}
+    merged.complete = all(run.complete for run in runs) and not missing
+    merged.started = min(run.started for run in runs)
+    merged.options.pop("shard", None)
+    return merged, records
+
+
+def _refuse_if_unlike(both: str, first: Run, second: Run) -> None:
+    ours, theirs = ({"seed": run.seed, "edge-cts": run.suite_version, **run.versions} for run in (first, second))
+    for name in ours.keys() & theirs.keys() - {"python"}:
+        if ours[name] != theirs[name]:
+            raise UnreadableResults(
+                f"{both} cannot be merged: {name} is {ours[name]} in one and {theirs[name]} in the other"
+            )
+
+
+def _missing_shards(runs: Sequence[Run]) -> list[str]:
+    """Only runs with the same options are shards of one another."""
+    present: dict[tuple[str, int], set[int]] = defaultdict(set)
+    for run in runs:
+        if shard := run.options.get("shard"):
+            index, count = map(int, shard.split("/"))
+            present[json.dumps(run.options | {"shard": None}, sort_keys=True), count].add(index)
+    return [f"{n}/{count}" for (_, count), found in present.items() for n in range(1, count + 1) if n not in found]
