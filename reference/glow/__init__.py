@@ -1,0 +1,20 @@
+"""Glow's graph fuser, without its defects. docs/glow.md describes it."""
+
+from edge_cts.reference.glow.fuser import SUPPORTED_KINDS, Supported, fuse, verify_groups
+from edge_cts.reference.glow.listing import IndexedNode, KindCount, inventory, list_nodes
+from edge_cts.reference.glow.placeholders import unfuse
+from edge_cts.reference.glow.settings import GROUP_KIND, FuserSettings
+
+__all__ = [
+    "GROUP_KIND",
+    "SUPPORTED_KINDS",
+    "FuserSettings",
+    "IndexedNode",
+    "KindCount",
+    "Supported",
+    "fuse",
+    "inventory",
+    "list_nodes",
+    "unfuse",
+    "verify_groups",
+]

@@ -1,0 +1,8 @@
+"""TorchScript graphs. Only this package names torch's private TorchScript API.
+
+`api` wraps that API, `graphs` walks and edits graphs, and `effects` says what a node does besides giving results.
+"""
+
+from edge_cts.reference.torchscript.api import Argument, Block, Graph, Node, Schema, Type, Value
+
+__all__ = ["Argument", "Block", "Graph", "Node", "Schema", "Type", "Value"]
