@@ -16,7 +16,7 @@ ScatterNd neither broadcasts nor wraps, so Tile does the first, and a negative i
 **When it applies.** Shapes are static, and indices are int32 or int64. A boolean mask is refused.
 
 **What it preserves.** Every element that is not selected. With `accumulate`, every duplicate is added; without it,
-PyTorch leaves open which duplicate wins. An index that is out of range stays so.
+PyTorch leaves open which duplicate wins.
 """
 
 from collections.abc import Sequence
@@ -40,7 +40,10 @@ class Operand(NamedTuple):
 def add_index_put(
     builder: Builder, x: Tensor, indices: Sequence[Operand | None], values: Operand, accumulate: bool
 ) -> Tensor:
-    """Append the ops, and give the result. If `x` and `values` are quantized, all three share one encoding."""
+    """Append the ops, and give the result. If `x` and `values` are quantized, all three share one encoding.
+
+    Shapes that do not broadcast raise ValueError.
+    """
     indexed = {axis: index for axis, index in enumerate(indices) if index is not None}
     depth = max(indexed) + 1
     whole = [axis for axis in range(depth) if axis not in indexed]
@@ -50,6 +53,9 @@ def add_index_put(
 
     grid = (*(x.shape[axis] for axis in before), *block, *(x.shape[axis] for axis in after))
     rows, slice_shape = prod(grid), x.shape[depth:]
+    selection = grid + slice_shape
+    if np.broadcast_shapes(values.shape, selection) != selection:
+        raise ValueError(f"values of shape {values.shape} are larger than the selection, {selection}")
     if rows == 0:
         return builder.copy(x)
 
@@ -65,7 +71,7 @@ def add_index_put(
         columns.append(builder.broadcast(coordinates, shape, grid, then=(rows, 1)))
 
     table = columns[0] if depth == 1 else builder.add("Concat", columns, DataType.INT_32, (rows, depth), axis=1)
-    updates = builder.broadcast(values.tensor, values.shape, grid + slice_shape, then=(rows, *slice_shape))
+    updates = builder.broadcast(values.tensor, values.shape, selection, then=(rows, *slice_shape))
     reduction = {"reduction": REDUCE_ADD} if accumulate else {}
     return builder.add("ScatterNd", [x, table, updates], x.dtype, x.shape, x.encoding, **reduction)
 

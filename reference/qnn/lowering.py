@@ -128,7 +128,10 @@ class _Lowering:
             if len(formats.union(map(_quantization, node.users))) == 1:
                 x, values, quantized = stored_x, stored_values, True
         operand = Operand(values, _shape(arguments["values"]))
-        result = add_index_put(self.builder, x, indices, operand, arguments.get("accumulate", False))
+        try:
+            result = add_index_put(self.builder, x, indices, operand, arguments.get("accumulate", False))
+        except ValueError as error:  # Export does not check these shapes.
+            raise _refuse(node, f"its indices and values do not fit: {error}") from error
         return self._real(result) if quantized else result
 
 
@@ -137,6 +140,8 @@ def _check_operands(node: Node, x: Tensor, indices: list[Operand | None], values
         raise _refuse(node, "it writes to an empty tensor, and QNN has none")
     if x.dtype is not values.dtype:
         raise _refuse(node, f"it writes {values.dtype.name} values into {x.dtype.name}")
+    if len(indices) > len(x.shape):
+        raise _refuse(node, f"it has {len(indices)} indices for {len(x.shape)} axes")
     if not any(indices):
         raise _refuse(node, "it has no index tensor")
     for axis, index in enumerate(indices):
