@@ -23,7 +23,7 @@ def remove_mutation(graph: Graph) -> None:
     fences = [
         graphs.insert_before(node, graph, "prim::Print", [], [])
         for node in list(graphs.all_nodes(graph))
-        if _would_change_dtype(node) or (node.kind() in ("prim::If", "prim::Loop") and effects.is_barrier(node))
+        if _would_change_dtype(node) or effects.is_barrier(node) or effects.is_random(node)
     ]
     api.remove_mutation(graph)
     for fence in fences:

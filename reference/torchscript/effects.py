@@ -90,6 +90,9 @@ class Effects:
     def writes_memory(self, node: Node) -> bool:
         return bool(self.writes(node) - {_GENERATOR})
 
+    def is_random(self, node: Node) -> bool:
+        return _GENERATOR in self.writes(node)
+
     def is_written(self, value: Value) -> bool:
         """Something may write to the value, or to what it holds."""
         return bool(self._written) and not self._written.isdisjoint(self._reach(value))
@@ -208,6 +211,8 @@ class Effects:
         if kind in _UNDECLARED_WRITERS and node.namedInput(_UNDECLARED_WRITERS[kind]).toIValue() is not False:
             for name in ("running_mean", "running_var"):
                 self._write(node, node.namedInput(name), contents=True)
+                if kind not in ("aten::batch_norm", "aten::instance_norm"):  # torch knows of these two
+                    self._undeclared.append(node.namedInput(name))
         if node.isNondeterministic():
             self._targets.setdefault(node, []).append(_GENERATOR)
 

@@ -43,6 +43,7 @@ TRAPS = {
     "comparison_in_place_keeps_the_dtype": "return x.tanh().gt_(y)",
     "loop_of_no_trips": "a = x\nfor _ in range(x.dim() - 2):\n    a = y.sin()\na.relu_()\nreturn y.neg()",
     "random_draws_keep_their_order": "a = x.neg()\nb = torch.rand_like(y)\nc = torch.rand_like(a)\nreturn b, c",
+    "a_written_draw_stays_first": "a = torch.rand_like(x)\nb = torch.rand_like(y)\nreturn a.relu_(), b",
     "running_statistics": (
         "m, v = y[0], y[1].abs()\na = x.neg()\nb = m.sin()\n"
         "return b, torch.batch_norm(a, None, None, m, v, True, 0.1, 1e-5, False)"

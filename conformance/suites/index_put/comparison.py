@@ -18,6 +18,7 @@ from edge_cts.backends.base import Backend, Program
 from edge_cts.backends.qnn_capture import capture_graphs, qualcomm, source_name
 from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.harness import stages
+from edge_cts.conformance.harness.adapters import chosen_adapter
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.suites.index_put.emulator import compile_graph, used_inputs
 from edge_cts.conformance.suites.index_put.forms import Form
@@ -33,7 +34,7 @@ HTP_MAX_RANK = 5
 
 def check_named(form: Form, name: str) -> Outcome:
     """Check a vendor's `module:name`: a function like the reference, or a class like ExecuTorch's builder."""
-    backend = _backend()  # Their module may import Qualcomm's, which must follow the SDK.
+    backend = chosen_adapter("qnn")  # Their module may import Qualcomm's, which must follow the SDK.
     stages.enter(Stage.LOWER, ops=[SUBJECT])
     implementation = pkgutil.resolve_name(name)
     if not callable(implementation):
@@ -46,7 +47,7 @@ def check_named(form: Form, name: str) -> Outcome:
 
 
 def check_reference_on_emulator(form: Form) -> Outcome:
-    return check_function(form, lower_index_put, _backend())
+    return check_function(form, lower_index_put, chosen_adapter("qnn"))
 
 
 def check_function(form: Form, lower: Callable[[ExportedProgram], Graph], backend: Backend | None = None) -> Outcome:
@@ -75,7 +76,7 @@ def check_function(form: Form, lower: Callable[[ExportedProgram], Graph], backen
 
 def check_builder(form: Form, visitor: type | None = None) -> Outcome:
     """Check ExecuTorch's whole QNN flow, with `visitor` as its builder of index_put if one is given."""
-    backend = _backend()
+    backend = chosen_adapter("qnn")
     _hold_reference_against_eager(form)
     trial = Trial.calibrated(form) if is_quantized(form.precision) else Trial.exact(form)
     stages.enter(Stage.LOWER, ops=[SUBJECT])
@@ -98,14 +99,6 @@ def check_builder(form: Form, visitor: type | None = None) -> Outcome:
     if outcome.verdict is Verdict.PASS and is_quantized(form.precision) and in_float:
         return _outcome(Verdict.DECLINED, "index_put was not quantized")
     return outcome
-
-
-def _backend() -> Backend:
-    from edge_cts.backends.qnn import QnnBackend  # It imports executorch, which the pytest process must not.
-
-    backend = QnnBackend()
-    backend.prepare()
-    return backend
 
 
 def _installed(visitor: type | None) -> AbstractContextManager[Any]:
