@@ -84,7 +84,8 @@ def _common_constraints(row: str) -> Iterator[PartitionCase]:
     half = replace(_variant(row, "float16"), precision="fp16")
     yield half.refused(c.FLOAT32) if row == "gelu" else half
     yield _variant(row, "float64", lambda x: x.of(torch.float64)).refused(c.SUPPORTED_DTYPES)
-    yield _variant(row, "empty", _emptied).refused(c.NOT_EMPTY)
+    if row not in ("cat", "native_batch_norm_legit_no_training"):  # Empty, these are decomposed away.
+        yield _variant(row, "empty", _emptied).refused(c.NOT_EMPTY)
     if _PLAIN[row] in _ELEMENTWISE and row != "view_copy":
         yield _variant(row, "rank6", lambda x: replace(x, shape=(2, 1, 2, 1, *x.shape)))
         yield _variant(row, "rank7", lambda x: replace(x, shape=(2, 1, 2, 1, 2, *x.shape))).refused(c.RANK_LIMIT)
