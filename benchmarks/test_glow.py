@@ -1,6 +1,7 @@
 """The fuser's time grows about in step with the graph: pytest benchmarks/test_glow.py"""
 
 import gc
+import time
 import timeit
 
 import pytest
@@ -57,6 +58,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.benchmark(timer=time.process_time)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_ten_times_the_nodes_take_at_most_twenty_times_as_long(benchmark, shape):
     small, large = SHAPES[shape](500), SHAPES[shape](5000)
@@ -64,8 +66,10 @@ def test_ten_times_the_nodes_take_at_most_twenty_times_as_long(benchmark, shape)
     def run(graph, supported, settings):
         fuse(graph.copy(), supported, settings)
 
-    small_seconds = min(timeit.repeat(lambda: run(*small), "gc.enable()", number=1, repeat=5, globals={"gc": gc}))
-    benchmark.pedantic(run, large, rounds=3)
+    small_seconds = min(
+        timeit.repeat(lambda: run(*small), "gc.enable()", time.process_time, number=1, repeat=5, globals={"gc": gc})
+    )
+    benchmark.pedantic(run, large, rounds=2)
     ratio = benchmark.stats["min"] / small_seconds
     benchmark.extra_info.update(seconds_at_500=small_seconds, ratio=ratio)
     print(f"{shape}: {small_seconds * 1000:.0f} ms, {benchmark.stats['min'] * 1000:.0f} ms, ratio {ratio:.1f}")
