@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import executorch.kernels.quantized  # noqa: F401  Registers the kernels of undelegated quantize and dequantize.
 import torch
@@ -35,8 +35,8 @@ SIGNATURE = "signature.json"  # which of the method's outputs are updated inputs
 class ExecuTorchBackend(Backend):
     """Give `partitioners`, and `quantizer` if there are quantized precisions. Override `to_edge` for another flow."""
 
-    packages = ("executorch", "torchao")
-    fallback = "portable"
+    packages: ClassVar[Sequence[str]] = ("executorch", "torchao")
+    fallback: ClassVar[str | None] = "portable"
     edge_pass: Callable[[ExportedProgram], ExportedProgram] | None = None  # run on the edge program, before delegation
 
     def partitioners(self, precision: str) -> Sequence[Any]:

@@ -112,7 +112,7 @@ def _needs_declared_dtype(node: Node) -> bool:
         source, result = declared_dtype(node.all_input_nodes[0]), declared_dtype(node)
         both_float = source.is_floating_point and result.is_floating_point
         return source != result and not (both_float and unit_roundoff(result) <= unit_roundoff(source))
-    quantizes = op.startswith("quantized_decomposed.")
+    quantizes = op.startswith(("quantized_decomposed.", "torchao."))
     return base_name(op) in _DTYPE_DEPENDENT or op.endswith((".view.dtype", ".Tensor_mode")) or quantizes
 
 

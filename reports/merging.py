@@ -11,7 +11,8 @@ from edge_cts.reports.runs import Run, UnreadableResults, read_results
 
 def merge_results(folders: Sequence[Path]) -> tuple[Run, list[Record]]:
     """Refuses what would mislead in one report: different seeds or versions, or two records of one case."""
-    runs, records = [], []
+    runs: list[Run] = []
+    records: list[Record] = []
     origin: dict[object, Path] = {}
     for folder in folders:
         run, own = read_results(folder)

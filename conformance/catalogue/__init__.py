@@ -1,6 +1,6 @@
 """The shipped cases. docs/cases.md says how they are made."""
 
-import dataclasses
+import itertools
 from collections.abc import Iterator
 
 from edge_cts.conformance.case import Case
@@ -8,6 +8,7 @@ from edge_cts.conformance.catalogue import (
     blocks,
     chains,
     convolutions,
+    core_aten,
     elementwise,
     indexing,
     matrices,
@@ -19,13 +20,12 @@ from edge_cts.conformance.catalogue import (
     reductions,
     sharing,
 )
-from edge_cts.conformance.catalogue.smoke import SMOKE
+from edge_cts.conformance.catalogue.levels import with_core, with_level
 
-_OPERATORS = (convolutions, matrices, normalization, pooling, elementwise, reductions, movement, indexing, opinfo)
-_GRAPHS = (chains, sharing, blocks, pretrained)
+_OPERATORS = (convolutions, matrices, normalization, pooling, elementwise, reductions, movement, indexing)
+_OTHERS = (core_aten, opinfo, chains, sharing, blocks, pretrained)
 
 
 def cases() -> Iterator[Case]:
-    for module in (*_OPERATORS, *_GRAPHS):
-        for case in module.cases():
-            yield dataclasses.replace(case, level="smoke", core=True) if case.id in SMOKE else case
+    of_operators = with_core(case for module in _OPERATORS for case in module.cases())
+    return map(with_level, itertools.chain(of_operators, *(module.cases() for module in _OTHERS)))

@@ -41,7 +41,7 @@ def rotary(x: Tensor, angles: Tensor) -> Tensor:
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
-    return (q @ k.transpose(-1, -2) * q.shape[-1] ** -0.5 + mask).softmax(-1) @ v
+    return torch.softmax(q @ k.transpose(-1, -2) * q.shape[-1] ** -0.5 + mask, -1) @ v
 
 
 def cached_attention(x: Tensor, position: Tensor, projections: Tensor, keys: Tensor, values: Tensor) -> Tensor:

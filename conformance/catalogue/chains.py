@@ -44,7 +44,7 @@ def chain(names: Sequence[str], shape: Shape = _IMAGE, form: str = "contiguous",
     )
 
 
-def _all() -> Iterator[Case]:
+def _standard() -> Iterator[Case]:
     for name in LAYERS:
         yield from chain([name], _SEQUENCE if name == "conv1d" else _IMAGE)
         yield from chain(["conv", name], core=True)
@@ -55,14 +55,12 @@ def _all() -> Iterator[Case]:
     for first, second in itertools.product(("relu", "hardtanh", "relu6", "batch_norm"), repeat=2):
         yield from chain(["conv", first, second], core=second == "relu")
         yield from chain(["linear", first, second], _ROWS)
-    for pair in itertools.product(_PRODUCERS.split(), LAYERS):
+    for pair in itertools.product(_PRODUCERS.split(), (*_SENSITIVE.split(), "batch_norm")):
         yield from chain(pair, core=pair[1] == "conv")
     for name in LAYERS:
         yield from chain(["conv", name, "conv"])
-        yield from chain(["conv", "relu", name])
         yield from chain(["conv", name], form="channels_last")
         yield from chain(["conv1d", name], _SEQUENCE, core=name in _FUSED.split())
-        yield from chain([name, "conv1d"], _SEQUENCE)
         yield from chain(["square_linear", name], _SEQUENCE)
         yield from chain(["linear", name], _ROWS, core=name in _FUSED.split())
     for name in _SENSITIVE.split():
@@ -74,8 +72,16 @@ def _all() -> Iterator[Case]:
         yield from chain(["conv", name], form="dynamic2")
 
 
+def _remaining() -> Iterator[Case]:
+    for name in LAYERS:
+        yield from chain(["conv", "relu", name])
+        yield from chain([name, "conv1d"], _SEQUENCE)
+        for producer in _PRODUCERS.split():
+            yield from chain([producer, name])
+
+
 def cases() -> Iterator[Case]:
     found: dict[str, Case] = {}
-    for each in _all():
+    for each in (*_standard(), *(dataclasses.replace(each, level="full") for each in _remaining())):
         found.setdefault(each.id, each)
     yield from found.values()

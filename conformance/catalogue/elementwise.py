@@ -152,7 +152,7 @@ def _arithmetic() -> Iterator[Case]:
 def _divisions() -> Iterator[Case]:
     quarters, divisors = X(6, 7).among(*(n / 4 for n in range(-21, 21))), X(6, 7).among(-3, -2, -0.5, 0.5, 2, 3, 1)
     whole, whole_divisors = cast(X(6, 7), torch.int64), X(6, 7).among(-3, -2, 2, 3, 5).of(torch.int64)
-    functions = {"remainder": torch.remainder, "fmod": torch.fmod, "floor_divide": torch.floor_divide}
+    functions: dict[str, Any] = {"remainder": torch.remainder, "fmod": torch.fmod, "floor_divide": torch.floor_divide}
     functions |= {f"div_{mode}": functools.partial(torch.div, rounding_mode=mode) for mode in ("floor", "trunc")}
     for name, function in functions.items():
         # A step function of its input: no quantized graph stays near the float one.

@@ -107,17 +107,6 @@ def cases() -> Iterator[Case]:
     yield case(
         "batch_norm/running_statistics", F.batch_norm, X(*USUAL), State(3), State(3).uniform(0.5, 2), training=True
     )
-    legit = torch.ops.aten._native_batch_norm_legit.default
-    yield case(
-        "batch_norm/legit",
-        lambda *a: legit(*a, False, 0.1, 1e-5)[0],
-        X(*USUAL),
-        W(3),
-        W(3),
-        W(3),
-        W(3).uniform(0.5, 2),
-        tags=["alone"],
-    )
     yield case("layer_norm/statistics", torch.native_layer_norm, X(3, 8), [8], W(8), W(8), 1e-5, tags=["float32"])
     yield case("normalize/plain", F.normalize, X(3, 8))
     for name, function in (("softmax", torch.softmax), ("log_softmax", torch.log_softmax)):

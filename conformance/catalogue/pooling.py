@@ -25,6 +25,9 @@ def _pool(
     )
     for extent, k, padding, dilation, stride in zip(shape[-rank:], *sizes, strict=True):
         room = extent + 2 * padding - dilation * (k - 1) - 1
+        # Export cannot keep a size dynamic when it decides whether there is one more window.
+        if given.get("ceil_mode") and stride > 1 and form is FORMS["dynamic2"]:
+            return None
         if 2 * padding > k or room < (stride if form is FORMS["dynamic2"] else 0):
             return None
     return call(function, form(values(X(*shape))), size, **options)

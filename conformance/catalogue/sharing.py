@@ -40,7 +40,7 @@ _USES: dict[str, Function] = {
 }
 
 
-def _normed(x: Tensor, statistics: list[Tensor]) -> Tensor:
+def _normed(x: Tensor, statistics: list[Any]) -> Tensor:
     return F.batch_norm(x, *statistics)
 
 

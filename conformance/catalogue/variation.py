@@ -1,6 +1,5 @@
 """Makes a family of cases from the ways in which a call can vary."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,7 +15,6 @@ Choice = dict[str, str]  # for each axis that departs from its usual value, the 
 
 OMITTED: Any = type("Omitted", (), {"__repr__": lambda self: "omitted"})()
 _MOST_DEPARTURES = 4  # with more, one value that a backend refuses would hide the rest
-_CORE_STRIDE = 16
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Call | None:
@@ -42,11 +40,10 @@ def family(name: str, make: Callable[..., Call | None], /, pairs: bool = True, *
 
     choices: list[Choice] = [{}, *({axis: each} for axis, each in departures)]
     choices += _cover_pairs(departures, lambda choice: made(choice) is not None) if pairs else []
-    for position, choice in enumerate(choices):
+    for choice in choices:
         if (chosen := made(choice)) is not None:
             variant = "-".join(f"{axis}_{choice[axis]}" for axis in axes if axis in choice) or "plain"
-            built = case(f"{name}/{variant}", chosen[0], *chosen[1], **chosen[2])
-            yield dataclasses.replace(built, core=position % _CORE_STRIDE == 0)
+            yield case(f"{name}/{variant}", chosen[0], *chosen[1], **chosen[2])
 
 
 def _cover_pairs(departures: Sequence[tuple[str, str]], legal: Callable[[Choice], bool]) -> Iterator[Choice]:

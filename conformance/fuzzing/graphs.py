@@ -86,7 +86,8 @@ class Graph:
 
     def source(self, title: str) -> str:
         """A model file that needs only torch and numpy."""
-        shapes, weights, lines = self.shapes(), [], []
+        shapes, lines = self.shapes(), []
+        weights: list[str] = []
         assert shapes is not None
         for value, step in enumerate(self.steps, 1):
             if step.name in JOINS:

@@ -1,6 +1,7 @@
 """Runs random graphs until the time is up, and shrinks each failure to tell whether it is new."""
 
 import hashlib
+import math
 import random
 import re
 import tempfile
@@ -36,7 +37,7 @@ def search(
         selection = select(runner, [backend], precisions)
         run = new_run(settings, {"fuzz_minutes": minutes})
         run.describe(selection.backends, selection.not_run)
-        fuzzer = _Fuzzer(runner, *selection.pairs[0], Path(scratch), output)
+        fuzzer = Fuzzer(runner, *selection.pairs[0], Path(scratch), output)
         layers = fuzzer.accepted_layers()
         console.print(plain(f"{backend} accepts {len(layers)} of {len(LAYERS)} layers; searching for {minutes:g} min"))
         writer, rng = ResultsWriter(results, run), random.Random(settings.seed)
@@ -57,7 +58,7 @@ def search(
     return len(fuzzer.known)
 
 
-class _Fuzzer:
+class Fuzzer:
     def __init__(self, runner: Runner, backend: str, precision: str, scratch: Path, output: Path) -> None:
         self.runner, self.backend, self.precision, self.scratch, self.output = (
             runner,
@@ -67,7 +68,7 @@ class _Fuzzer:
             output,
         )
         self.known: set[tuple[str, ...]] = set()
-        self.tried, self.deadline = 0, 0.0
+        self.tried, self.deadline = 0, math.inf
 
     def accepted_layers(self) -> list[str]:
         """Those that the backend does not decline when they stand alone."""

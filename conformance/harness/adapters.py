@@ -2,7 +2,9 @@
 
 import functools
 import importlib.metadata
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -21,6 +23,9 @@ class BackendSpec:
     after_pass: str | None = None  # a constant folding that is applied before delegation
 
 
+_chosen: dict[str, BackendSpec] = {}
+
+
 @functools.cache
 def adapter(spec: BackendSpec) -> Backend:
     """Built once in a fork server, and inherited by its children."""
@@ -37,6 +42,16 @@ def adapter(spec: BackendSpec) -> Backend:
             raise UsageError(f"--after-pass needs an ExecuTorch backend, which {spec.name} is not")
         backend.edge_pass = functools.partial(apply_pass, spec.after_pass)
     return backend
+
+
+def chosen_adapter(name: str) -> Backend:
+    """For a check: the adapter with the options that the run was given."""
+    return adapter(_chosen.get(name, BackendSpec(name)))
+
+
+def run_with(spec: BackendSpec, job: Callable[[], Any]) -> Any:
+    _chosen[spec.name] = spec
+    return job()
 
 
 def describe(spec: BackendSpec) -> BackendInfo:

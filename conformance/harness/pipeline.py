@@ -17,7 +17,7 @@ from edge_cts.backends.base import Backend, Node, Program, Runnable
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.harness import delegation, stages
-from edge_cts.conformance.harness.adapters import BackendSpec, adapter
+from edge_cts.conformance.harness.adapters import chosen_adapter
 from edge_cts.conformance.harness.preparation import Prepared, call_module, fresh, prepare, updated_values
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.operands import with_arity
@@ -124,7 +124,7 @@ def conclude(lowered: Lowered, part: Part, results: Results) -> Outcome:
 
 def run_here(case: Case, backend: Backend | str, precision: str = "fp32", seed: int = 0) -> Outcome:
     """The whole pipeline, for a caller that is in a child process already. What a stage raises is left to it."""
-    chosen = adapter(BackendSpec(backend)) if isinstance(backend, str) else backend
+    chosen = chosen_adapter(backend) if isinstance(backend, str) else backend
     lowered = lower([case], chosen, precision, seed)
     (part,) = lowered.parts
     if not part.must_run:

@@ -5,12 +5,13 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from edge_cts.backends.base import Unavailable
 from edge_cts.conformance.checks import Check, Outcome
 from edge_cts.conformance.harness import pipeline, verdicts
-from edge_cts.conformance.harness.adapters import BackendSpec
+from edge_cts.conformance.harness.adapters import BackendSpec, run_with
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.isolation import Reply
 from edge_cts.conformance.harness.packing import settle_together
@@ -146,7 +147,7 @@ class Runner:
     def run_check(self, check: Check, *selection: str) -> Record:
         """`selection` holds the options that chose the check's implementation."""
         process = self.process(check.backend)
-        reply = process.call(check.run, check.precision or process.info.precisions[0])
+        reply = process.call(partial(run_with, process.spec, check.run), check.precision or process.info.precisions[0])
         outcome = reply.value if reply.ok else verdicts.outcome_of_trouble(reply, process.limits)
         record = _record(
             outcome,

@@ -54,7 +54,8 @@ def _time(spec: BackendSpec, address: Address, lowered: Lowered, seed: int, thre
     program = backend.load(lowered.program)
     stages.enter(Stage.RUN)
     results = pipeline.call_program(program, lowered.calls)
-    contenders = [(program, lowered.calls[0]), *([] if backend.emulated else [(model.module, model.inputs[0])])]
+    contenders: list[tuple[Any, Any]] = [(program, lowered.calls[0])]
+    contenders += [] if backend.emulated else [(model.module, model.inputs[0])]
     samples: list[list[float]] = [[], []]
     deadline = time.monotonic() + _SECONDS
     with torch.no_grad():

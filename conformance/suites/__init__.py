@@ -16,9 +16,5 @@ SUITES = {
 
 
 def checks_of(option: str, implementations: Sequence[str]) -> Iterable[Check]:
-    try:
-        module = importlib.import_module(f"{__name__}.{SUITES[option]}")
-        checks: Iterable[Check] = module.checks(implementations)
-    except (ImportError, AttributeError):  # TEMPORARY
-        return []
+    checks: Iterable[Check] = importlib.import_module(f"{__name__}.{SUITES[option]}").checks(implementations)
     return checks

@@ -67,6 +67,8 @@ ABSOLUTE_NEAR_ZERO = _names("""
     acos acosh asin asinh atan atan2 atanh celu cos elu erf gelu hardsigmoid hardswish log log10 log2 log_sigmoid logit
     mish selu sigmoid silu sin softplus tan tanh
 """)
+# Computed as a power of two, from a rounded x log2(e): one more ULP for each unit of |x|.
+EXPONENTIAL = _names("exp expm1 sinh cosh")
 # A scalar or `alpha` is rounded before it is used, so the ULPs are those of the largest term.
 CANCELLING = _names("add sub rsub fmod remainder")
 

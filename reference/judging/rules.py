@@ -167,7 +167,7 @@ class _Evidence:
                 op: Any = producer.target
                 arguments = named_arguments(op, *self.operands[call][producer])
                 low = np.full(draws.shape[1:], arguments.get("low", 0))
-                high = np.full(draws.shape[1:], arguments.get("high", arguments.get("n")) - 1)
+                high = np.full(draws.shape[1:], arguments["n" if name == "randperm" else "high"] - 1)
             else:
                 reach = 3 * np.abs(draws - draws.mean(0)).max()
                 low, high = draws.mean(0) - reach, draws.mean(0) + reach

@@ -26,7 +26,8 @@ def elementwise(op: str, arguments: Arguments, value: Value, storage: torch.dtyp
     with np.errstate(divide="ignore"):
         ulp = np.exp2(np.floor(np.log2(_finite(magnitude)))) * torch.finfo(storage).eps
     ulps = operators.ULPS[name]
-    return Expected(f"{ulps} ULP", value, np.maximum(ulps * ulp, arithmetic.underflow(storage)))
+    extra = _finite(arguments["self"].double().abs().numpy()) if name in operators.EXPONENTIAL else 0.0
+    return Expected(f"{ulps} ULP", value, np.maximum((ulps + extra) * ulp, arithmetic.underflow(storage)))
 
 
 def sum_of_products(

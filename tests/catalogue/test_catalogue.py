@@ -11,7 +11,7 @@ import torchgen
 import yaml
 
 from edge_cts.conformance.catalogue.core_aten import UNREACHED
-from edge_cts.conformance.catalogue.smoke import SMOKE
+from edge_cts.conformance.catalogue.levels import SMOKE
 from edge_cts.conformance.catalogue.variation import call, family
 from edge_cts.conformance.expectations import SHIPPED, read_expectations
 from edge_cts.conformance.sources import CATALOGUE, cases_in

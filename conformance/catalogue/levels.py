@@ -1,0 +1,77 @@
+"""Which level each case belongs to."""
+
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from edge_cts.conformance.case import Case
+
+# One or two cases of each kind, and the best-known defects.
+SMOKE = {
+    "conv2d/plain",
+    "conv2d/groups_depthwise",
+    "conv_transpose2d/plain",
+    "linear/plain",
+    "linear/terms_1152",
+    "linear/values_signs",
+    "bmm/plain",
+    "attention/plain",
+    "batch_norm/plain",
+    "layer_norm/plain",
+    "softmax/plain",
+    "max_pool2d/plain",
+    "avg_pool2d/plain",
+    "add/plain",
+    "relu/plain",
+    "sigmoid/plain",
+    "gelu/plain",
+    "gelu/approximate_tanh",
+    "mean/plain",
+    "argmax/plain",
+    "permute/plain",
+    "cat/plain",
+    "index_put/kv_cache",
+    "index_put/negative",
+    "chain/conv+softmax",
+    "chain/conv+batch_norm+relu",
+    "state/accumulate",
+}
+
+# Variations that the standard level makes on a sibling: backends treat these operators alike.
+_REPEATS = re.compile(
+    r"""
+    (abs|ceil|cos|elu|exp|floor|gelu|hardswish|leaky_relu|log|neg|rsqrt|sin|sqrt|tanh)/
+        (shape_(?!259$|rank0$)|form_dynamic|dtype_(float|bfloat))
+    | (div|max_values|attention|group_norm|layer_norm|conv_transpose1d|upsample_nearest|adaptive_avg_pool2d)/.*-
+    | (sub|mul|minimum)/(shapes_(?!2x3x4x5_with_(5|4x1)$)|float_with_)
+    | (amin|argmin|min|log_softmax)/(shape|dim)_
+    | (cosh|sinh|asinh|acosh|atanh|atan|acos|asin|log2|log10|selu|mish|tan)/(shape|dtype|values_(tiny|halves))
+    | opinfo/.*/[02]
+    | users/(max_pool|add_row|slice|clone)-
+    """,
+    re.VERBOSE,
+)
+_CORE_STRIDE = 24
+# What quantized kernels treat in ways of their own.
+_ALWAYS_CORE = re.compile(
+    r"conv(2d|1d|_transpose2d)/(groups|stride|padding|dilation|bias|kernel)_[^-]*$|conv[12]d/kernel_(4|2x3).*same"
+    r"|cat/(count_6|mixed_ranges)$|max_pool2d/(ceil_mode_true|dilation_2)$|linear/(leading_(rank0|2x3)|bias_none)$"
+    r"|pad/value_1.5$|add/(scalar_2|alpha_2|mixed_ranges)$|index_put/small_values"
+)
+
+
+def with_level(case: Case) -> Case:
+    if case.id in SMOKE:
+        return dataclasses.replace(case, level="smoke", core=True)
+    return dataclasses.replace(case, level="full") if _REPEATS.match(case.id) and not case.core else case
+
+
+def with_core(cases: Iterable[Case]) -> Iterator[Case]:
+    """Of operator cases, the core subset takes the first of each operator, and then one in so many."""
+    seen: Counter[str] = Counter()
+    for case in cases:
+        operator = case.id.partition("/")[0]
+        core = seen[operator] % _CORE_STRIDE == 0 or bool(_ALWAYS_CORE.match(case.id))
+        yield dataclasses.replace(case, core=core)
+        seen[operator] += 1
