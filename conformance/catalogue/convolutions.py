@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.catalogue.inputs import FORMS, ROLES, Change, each, same, values
-from edge_cts.conformance.catalogue.variation import Call, call, family
+from edge_cts.conformance.catalogue.variation import Call, call, family, grid
 from edge_cts.conformance.operands import W, X, case
 
 # Input channels, output channels and groups.
@@ -121,6 +121,20 @@ def cases() -> Iterator[Case]:
     yield case("conv2d/values_signs", F.conv2d, X(1, 67, 5, 5).among(1, -1), W(9, 67, 3, 3).among(1, -1), padding=1)
     yield case("conv2d/weight_channels_last", F.conv2d, X(1, 3, 6, 5), W(4, 3, 3, 2).channels_last())
     yield case("conv2d/empty_batch", F.conv2d, X(0, 3, 6, 5), W(4, 3, 3, 3))
+    constant = ROLES["constant"]
+    for name, function, size in (
+        ("conv_transpose2d", F.conv_transpose2d, (4, 5)),
+        ("conv_transpose1d", F.conv_transpose1d, (6,)),
+    ):
+        make = functools.partial(_convolution, function, size, 3, _CHANNELS["two"], (1,), constant, constant)
+        yield from grid(
+            name, make, stride=[1, 2], dilation=[1, 3], padding=[0, 2], output_padding=[0, 1, 2][: len(size) + 1]
+        )
+    for name, function, size in (("conv2d", F.conv2d, (7, 8)), ("conv1d", F.conv1d, (9,))):
+        make = functools.partial(
+            _convolution, function, size, groups=_CHANNELS["one"], batch=(1,), weight=constant, bias=constant, stride=1
+        )
+        yield from grid(name, make, kernel=[2, 4], dilation=[1, 2], padding=["same"])
     for transposed in (False, True):
         arguments = [2], [1], [1], transposed, [int(transposed)], 1
         yield case(

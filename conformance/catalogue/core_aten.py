@@ -77,7 +77,7 @@ def cases() -> Iterator[Case]:
         "_embedding_bag": bags,
     }
     for name, arguments in firsts.items():
-        yield case(f"aten/{name}", lambda *given, op=_overload(name): op(*given)[0], *arguments, tags=["alone"])
+        yield case(f"aten/{name}", lambda *given, op=name: _overload(op)(*given)[0], *arguments, tags=["alone"])
     yield case("aten/arange.start_step", lambda x: x + torch.arange(1, 11, 2), whole, subject="arange")
     yield case("aten/native_dropout", lambda x: aten.native_dropout(x, 0.5, False)[0], image)
     yield case("aten/_to_copy", aten._to_copy.default, whole, dtype=torch.int64)

@@ -43,7 +43,7 @@ _REPEATS = re.compile(
     r"""
     (abs|ceil|cos|elu|exp|floor|gelu|hardswish|leaky_relu|log|neg|rsqrt|sin|sqrt|tanh)/
         (shape_(?!259$|rank0$)|form_dynamic|dtype_(float|bfloat))
-    | (div|max_values|attention|group_norm|layer_norm|conv_transpose1d|upsample_nearest|adaptive_avg_pool2d)/.*-
+    | (div|max_values|attention|group_norm|layer_norm|conv_transpose1d|upsample_nearest|adaptive_avg_pool2d)/(?!grid).*-
     | (sub|mul|minimum)/(shapes_(?!2x3x4x5_with_(5|4x1)$)|float_with_)
     | (amin|argmin|min|log_softmax)/(shape|dim)_
     | (cosh|sinh|asinh|acosh|atanh|atan|acos|asin|log2|log10|selu|mish|tan)/(shape|dtype|values_(tiny|halves))
@@ -55,7 +55,7 @@ _REPEATS = re.compile(
 _CORE_STRIDE = 24
 # What quantized kernels treat in ways of their own.
 _ALWAYS_CORE = re.compile(
-    r"conv(2d|1d|_transpose2d)/(groups|stride|padding|dilation|bias|kernel)_[^-]*$|conv[12]d/kernel_(4|2x3).*same"
+    r"conv(2d|1d|_transpose2d)/(groups|stride|padding|dilation|bias|kernel)_[^-]*$|conv[12]d/grid-.*1-padding_same"
     r"|cat/(count_6|mixed_ranges)$|max_pool2d/(ceil_mode_true|dilation_2)$|linear/(leading_(rank0|2x3)|bias_none)$"
     r"|pad/value_1.5$|add/(scalar_2|alpha_2|mixed_ranges)$|index_put/small_values"
 )

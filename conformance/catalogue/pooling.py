@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.catalogue.inputs import BATCH_FORMS, FORMS, LAYOUTS, Change, each, same, values
-from edge_cts.conformance.catalogue.variation import OMITTED, Call, call, family
+from edge_cts.conformance.catalogue.variation import OMITTED, Call, call, family, grid
 from edge_cts.conformance.operands import X, case
 
 _IMAGES = [(2, 3, 7, 9), (1, 4, 8, 8), (3, 7, 9), (2, 1, 6, 7), (1, 17, 5, 6)]
@@ -133,4 +133,14 @@ def cases() -> Iterator[Case]:
     yield case("fold/plain", F.fold, X(2, 8, 12), (4, 5), 2)
     yield case("unfold/plain", F.unfold, X(2, 3, 4, 5), 2, padding=1)
     yield case("lp_pool2d/plain", F.lp_pool2d, X(1, 2, 6, 6).uniform(0.5, 2), 2.0, 2)
+    geometry: dict[str, Any] = {"stride": [1, 2], "padding": [0, 1], "ceil_mode": [False, True]}
+    yield from grid(
+        "max_pool2d",
+        functools.partial(_pool, F.max_pool2d, 2, (1, 2, 8, 9)),
+        kernel=[2, 3],
+        dilation=[1, 2],
+        **geometry,
+    )
+    averaged = functools.partial(_pool, F.avg_pool2d, 2, (1, 2, 8, 9), 3, ceil_mode=False)
+    yield from grid("avg_pool2d", averaged, padding=[0, 1], count_include_pad=[False, True], divisor_override=[None, 9])
     yield case("max_pool2d/int8", F.max_pool2d, X(1, 2, 6, 6).integers(-100, 100, torch.int8), 2)

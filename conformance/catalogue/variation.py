@@ -46,6 +46,15 @@ def family(name: str, make: Callable[..., Call | None], /, pairs: bool = True, *
             yield case(f"{name}/{variant}", chosen[0], *chosen[1], **chosen[2])
 
 
+def grid(name: str, make: Callable[..., Call | None], /, **axes: Sequence[Any]) -> Iterator[Case]:
+    """Every combination, for the few arguments that together decide an operator's geometry."""
+    for combination in itertools.product(*axes.values()):
+        chosen = dict(zip(axes, combination, strict=True))
+        if (made := make(**chosen)) is not None:
+            variant = "-".join(f"{axis}_{label(value)}" for axis, value in chosen.items())
+            yield case(f"{name}/grid-{variant}", made[0], *made[1], **made[2])
+
+
 def _cover_pairs(departures: Sequence[tuple[str, str]], legal: Callable[[Choice], bool]) -> Iterator[Choice]:
     """Greedy and without randomness, so that ids do not change from one machine or release to the next."""
     pairs = [(a, b) for a, b in itertools.combinations(departures, 2) if a[0] != b[0] and legal(dict((a, b)))]

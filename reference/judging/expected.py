@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+NUMPY_NAMES = {torch.float16: "float16", torch.float32: "float32"}
 
 
 @dataclass(frozen=True)

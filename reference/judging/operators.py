@@ -63,9 +63,10 @@ ULPS = MappingProxyType(
     )
 )
 # These cross or near zero where kernels are accurate in absolute terms: their ULPs are those of max(|y|, 1).
+# Not expm1 and log1p, whose whole purpose is to be accurate there.
 ABSOLUTE_NEAR_ZERO = _names("""
     acos acosh asin asinh atan atan2 atanh celu cos elu erf gelu hardsigmoid hardswish log log10 log2 log_sigmoid logit
-    mish selu sigmoid silu sin softplus tan tanh
+    mish selu sigmoid silu sin sinh softplus tan tanh
 """)
 # Computed as a power of two, from a rounded x log2(e): one more ULP for each unit of |x|.
 EXPONENTIAL = _names("exp expm1 sinh cosh")

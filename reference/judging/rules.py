@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 from edge_cts.reference.graphs import base_name, declared_dtype, is_bookkeeping, is_mutating, named_arguments
 from edge_cts.reference.judging import operators, single_op
 from edge_cts.reference.judging.compare import judge
-from edge_cts.reference.judging.expected import Array, Candidates, Expectation, Expected, Value, rms
+from edge_cts.reference.judging.expected import NUMPY_NAMES, Array, Candidates, Expectation, Expected, Value, rms
 from edge_cts.reference.oracle import Oracle, widened
 from edge_cts.reference.precision import Arithmetic, unit_roundoff
 
@@ -111,8 +111,7 @@ class _Evidence:
         held = torch.from_numpy(value.array).to(storage).double().numpy()
         subnormal = np.abs(held) < torch.finfo(storage).smallest_normal
         bound = np.where(subnormal & (held != 0), self.arithmetic.underflow(storage), 0.0)
-        held_as = {torch.float16: "float16", torch.float32: "float32"}.get(storage)
-        return Expected("exact", Value(held, value.dtype), bound, held_as=held_as)
+        return Expected("exact", Value(held, value.dtype), bound, held_as=NUMPY_NAMES.get(storage))
 
     def _graph(self, position: int, values: list[Value], storage: torch.dtype) -> list[Expected]:
         """The yardstick is the largest of eager's own error, one rounding, and the effect of moving the inputs."""

@@ -9,7 +9,7 @@ import torch
 
 from edge_cts.reference.graphs import base_name
 from edge_cts.reference.judging import operators
-from edge_cts.reference.judging.expected import Array, Expected, Value
+from edge_cts.reference.judging.expected import NUMPY_NAMES, Array, Expected, Value
 from edge_cts.reference.precision import Arithmetic, unit_roundoff
 
 Arguments = dict[str, Any]
@@ -53,7 +53,7 @@ def sum_of_products(
     rule = f"sum of {terms:.0f} products"
     numbers = [*operands, *(torch.tensor(arguments.get(name, 1)) for name in _COEFFICIENTS)]
     if not averages and all(map(_is_whole, numbers)) and absolute.max(initial=0) * u_out <= 1:
-        return Expected(f"exact {rule}", value)
+        return Expected(f"exact {rule}", value, held_as=NUMPY_NAMES.get(storage))
 
     underflow = arithmetic.underflow(storage)
     bound = (terms * u_sum + 3 * u_out) * absolute + underflow * terms
