@@ -160,7 +160,9 @@ class _Function(torch.nn.Module):
             for at, leaf in enumerate(self.leaves)
         ]
         args, kwargs = tree_unflatten(values, self.structure)
-        return self.function(*args, **kwargs)
+        result = self.function(*args, **kwargs)
+        # The named tuples of max and sort cannot be serialized, which is not what a case of max is about.
+        return tuple(result) if isinstance(result, tuple) else result
 
 
 @functools.cache
