@@ -4,14 +4,18 @@ All such patches live here. They apply only to the versions of torch that they w
 EDGE_CTS_NO_SPEEDUPS=1 turns them off.
 """
 
+import copy
 import functools
+import importlib.metadata
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 CHECKED_VERSIONS = ("2.13.0",)
+CHECKED_EXECUTORCH_VERSIONS = ("1.5.1",)
 
 
 @functools.cache
@@ -22,6 +26,7 @@ def apply_speedups() -> bool:
     _remember_composite_operators()
     _register_kernels_directly()
     _share_provenance()
+    _remember_quantizer_patterns()
     # Every traced node would otherwise record the Python stack, which no program holds.
     torch.fx.config.do_not_emit_stack_traces = True
     return True
@@ -64,3 +69,20 @@ def _share_provenance() -> None:
     from torch.fx.traceback import NodeSource
 
     NodeSource.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
+
+
+def _remember_quantizer_patterns() -> None:
+    """XNNPACK's quantizer exports twelve fixed conv and batch-norm patterns for every model, which takes seconds."""
+    module = sys.modules.get("executorch.backends.xnnpack.quantizer.xnnpack_quantizer_utils")
+    if module is None or importlib.metadata.version("executorch") not in CHECKED_EXECUTORCH_VERSIONS:
+        return
+    export, remembered = module._get_aten_graph_module_for_pattern, {}
+
+    def pattern_graph(pattern: Any, inputs: tuple[torch.Tensor, ...], is_cuda: bool) -> Any:
+        closure = tuple(cell.cell_contents for cell in pattern.fn.__closure__)
+        key = pattern.fn.__code__, closure, tuple(tensor.shape for tensor in inputs), is_cuda
+        if key not in remembered:
+            remembered[key] = export(pattern, inputs, is_cuda)
+        return copy.deepcopy(remembered[key])
+
+    vars(module)["_get_aten_graph_module_for_pattern"] = pattern_graph

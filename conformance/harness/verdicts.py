@@ -48,5 +48,7 @@ def _symptom(outcome: Outcome) -> str:
 
 
 def _tail(text: str) -> str:
-    lines = [line[:_LINE_LENGTH] for line in text.splitlines() if line.strip()]
+    lines = [
+        line[:_LINE_LENGTH] for line in text.splitlines() if line.strip() and not line.startswith("Extension modules:")
+    ]
     return "\n".join(f"  {line}" for line in lines[-_LOG_LINES:])

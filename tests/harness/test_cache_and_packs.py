@@ -99,7 +99,7 @@ from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.sources import Address
 
 print(apply_speedups())
-for name, precision in [("block/gated-dynamic1", "fp32"), ("attention/plain", "fp32"), ("linear/plain", "int8")]:
+for name, precision in [("block/gated-dynamic1", "fp32"), ("linear/plain", "int8"), ("chain/conv+batch_norm", "int8")]:
     program = pipeline.lower([Address(name).case()], XnnpackBackend(), precision, 0).program
     print(hashlib.sha256(program.files["model.pte"]).hexdigest(), program.nodes)
 """
