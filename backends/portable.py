@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from edge_cts.backends.base import Allowance
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
 
 
 class PortableBackend(ExecuTorchBackend):
     precisions = ("fp32", "fp16")
+    allowances = frozenset({Allowance.FP16_ACCUMULATION})  # its matrix kernels sum in the tensors' own type
     fallback = None
     delegates = False
     no_kernel_message = r"Missing operator|Missing out variants|Unhandled dtype \w+ for"

@@ -104,8 +104,10 @@ def _explain(error: ValidationError) -> str:
     where = " ".join(str(step + 1) if isinstance(step, int) else step for step in problem["loc"])
     if problem["type"] == "extra_forbidden":
         keys = [*KnownDefect.model_fields, *_File.model_fields]
-        close = difflib.get_close_matches(str(problem["loc"][-1]).lower(), keys, n=1)
-        return f"{where}: unknown key; " + (f"did you mean {close[0]}?" if close else f"known are {', '.join(keys)}")
+        close = difflib.get_close_matches(str(problem["loc"][-1]).lower(), keys, n=2, cutoff=0.7)
+        return f"{where}: unknown key; " + (
+            f"did you mean {' or '.join(close)}?" if close else f"known are {', '.join(keys)}"
+        )
     if problem["type"] in ("tuple_type", "list_type"):
         return f"{where}: must be a list, " + ("written [[defect]]" if where == "defect" else 'such as ["a", "b"]')
     return f"{where}: {problem['msg'][0].lower()}{problem['msg'][1:]}"

@@ -130,9 +130,9 @@ def cases() -> Iterator[Case]:
         yield from grid(
             name, make, stride=[1, 2], dilation=[1, 3], padding=[0, 2], output_padding=[0, 1, 2][: len(size) + 1]
         )
-    for name, function, size in (("conv2d", F.conv2d, (7, 8)), ("conv1d", F.conv1d, (9,))):
+    for name, plain, size in (("conv2d", F.conv2d, (7, 8)), ("conv1d", F.conv1d, (9,))):
         make = functools.partial(
-            _convolution, function, size, groups=_CHANNELS["one"], batch=(1,), weight=constant, bias=constant, stride=1
+            _convolution, plain, size, groups=_CHANNELS["one"], batch=(1,), weight=constant, bias=constant, stride=1
         )
         yield from grid(name, make, kernel=[2, 4], dilation=[1, 2], padding=["same"])
     for transposed in (False, True):

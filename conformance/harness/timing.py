@@ -58,10 +58,12 @@ def _time(spec: BackendSpec, address: Address, lowered: Lowered, seed: int, thre
     contenders += [] if backend.emulated else [(model.module, model.inputs[0])]
     samples: list[list[float]] = [[], []]
     deadline = time.monotonic() + _SECONDS
+    # An emulator can take a minute a call, and its time is no latency.
+    burst = 1 if backend.emulated else _MIN_SAMPLES
     with torch.no_grad():
-        while len(samples[0]) < _MIN_SAMPLES or (time.monotonic() < deadline and len(samples[0]) < _MAX_SAMPLES):
+        while not samples[0] or (time.monotonic() < deadline and len(samples[0]) < _MAX_SAMPLES):
             for (function, inputs), taken in zip(contenders, samples, strict=False):
-                taken += _burst(function, inputs, 1 if backend.emulated else _MIN_SAMPLES)
+                taken += _burst(function, inputs, burst)
     return Timing(threads, samples[0], samples[1], results)
 
 

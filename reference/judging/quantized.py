@@ -13,6 +13,8 @@ from edge_cts.reference.judging.expected import Expectation, Expected, Value, rm
 
 NOISE_FACTOR = 1.5
 SLOPE = 0.01
+# With 4-bit weights, a 16-bit step is a thousandth of the noise. An error of this share of it costs under 0.1 dB.
+NEGLIGIBLE = 1 / 8
 OFFSET_STEPS = 0.3  # another rule for ties gives at most 0.25; rounding down gives 0.5, and a wrong zero point 1
 SQNR_FLOOR_DB = {"int8": 20.0, "int8-dynamic": 20.0, "16a8w": 20.0, "16a4w": 10.0}
 
@@ -20,10 +22,8 @@ SQNR_FLOOR_DB = {"int8": 20.0, "int8-dynamic": 20.0, "16a8w": 20.0, "16a4w": 10.
 # those built on tables or fixed-point series by more.
 _INTEGER_STEPS = (1, 2)
 _APPROXIMATED_STEPS = (3, 32)
-_INTEGER_KERNELS = {
-    *("add", "sub", "mul"),
-    *(operators.MOVEMENT | operators.SELECTION | operators.SUMS_OF_PRODUCTS | operators.AVERAGES),
-}
+_SUMS = operators.SUMS_OF_PRODUCTS | operators.AVERAGES
+_INTEGER_KERNELS = _SUMS | operators.MOVEMENT | operators.SELECTION | {"add", "sub", "mul"}
 
 
 def expect_quantized(returned: Sequence[Node | None], results: list[list[Value]], floats: Expectation) -> Expectation:
@@ -50,16 +50,22 @@ def _expect(node: Node | None, value: Value, float_rule: Expected) -> Expected:
         # Where quantization itself changed an integer, the backend's rounding may do so too.
         return Expected("integers of the quantized graph", value, np.abs(value.array.astype(np.float64) - exact))
     step, wide = _step(node)
-    if node is not None and step and (op := _only_operator(node)):
-        steps = (_INTEGER_STEPS if op in _INTEGER_KERNELS else _APPROXIMATED_STEPS)[wide]
-        # Half a step more absorbs the rounding of the scale; errors come in whole steps.
-        bound, offset = (steps + 0.5) * step, OFFSET_STEPS * step if steps == 1 else None
-        return Expected(f"{steps} quantization steps", value, bound, slope=SLOPE, offset=offset, pooled=False)
     noise = np.nan_to_num(np.abs(value.array - exact), posinf=0)
+    if node is not None and step and (only := _only_operator(node)):
+        op = base_name(str(only.target))
+        steps = (_INTEGER_STEPS if op in _INTEGER_KERNELS else _APPROXIMATED_STEPS)[wide]
+        # The backend quantizes the input too. Unless a sum dilutes it, a near tie there moves the result by that step.
+        passed_on = [] if op in _SUMS else [_step(source)[0] for source in only.all_input_nodes]
+        # Half a step more absorbs the rounding of the scale; errors come in whole steps.
+        bound = max([(steps + 0.5) * step, NEGLIGIBLE * rms(noise), *(each + step / 2 for each in passed_on)])
+        offset = OFFSET_STEPS * step if steps == 1 else None
+        return Expected(f"{steps} quantization steps", value, bound, slope=SLOPE, offset=offset, pooled=False)
     # A result that quantization did not touch is still allowed its float error.
     float_error = np.maximum(float_rule.bound, 0)
-    # In a handful of elements, two that round the other way would exceed any multiple of the noise.
-    rms_scale = max(NOISE_FACTOR * rms(noise), step * math.sqrt(2 / max(noise.size, 2))) + float_error
+    # The ratio of two RMS values is uncertain by 1 / sqrt(n). And in a handful of elements, two that round the other
+    # way would exceed any multiple of the noise.
+    uncertainty = 1 / math.sqrt(max(noise.size, 2))
+    rms_scale = max((NOISE_FACTOR + 2 * uncertainty) * rms(noise), step * math.sqrt(2) * uncertainty) + float_error
     bound = 8 * rms_scale + 2 * noise
     return Expected("quantized graph", value, bound, rms_scale, SLOPE, pooled=False)
 
@@ -72,13 +78,13 @@ def _step(node: Node | None) -> tuple[float, bool]:
     return scale, high - low > 255
 
 
-def _only_operator(result: Node) -> str | None:
+def _only_operator(result: Node) -> Node | None:
     found, seen, pending = [], {result}, [result]
     while pending:
         node = pending.pop()
         op = str(node.target)
         if node.op == "call_function" and node.target is not operator.getitem and not is_quantize_or_dequantize(op):
-            found.append(base_name(op))
+            found.append(node)
         pending += [source for source in node.all_input_nodes if source not in seen]
         seen.update(node.all_input_nodes)
     return found[0] if len(found) == 1 else None

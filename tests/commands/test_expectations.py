@@ -60,7 +60,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (ENTRY.replace("cases", "case"), "defect 1 case: unknown key; did you mean cases"),
+        (ENTRY.replace("cases", "case"), "defect 1 case: unknown key; did you mean .*cases"),
         (ENTRY.replace('["fp16"]', '"fp16"'), "defect 1 precisions: must be a list"),
         (ENTRY.replace("wrong-result", "wrong"), "defect 1 verdict: input should be 'wrong-result'"),
         (ENTRY.replace("3 of", "(3 of"), "symptom: input should be a valid regular expression"),

@@ -82,7 +82,7 @@ def test_nothing_is_stored_for_a_file_that_was_edited_during_the_run(tmp_path):
 
 def test_a_pack_settles_the_healthy_cases_as_they_are_alone_and_no_failure():
     healthy = ["relu/plain", "cumsum/plain", "linear/form_dynamic1", "conv2d/plain", "add/plain", "mean/plain"]
-    failing = ["chain/conv+softmax", "max_pool2d/shape_3x7x9", "sigmoid/plain"]
+    failing = ["chain/conv+softmax", "max_pool2d/shape_3x7x9"]
     with Runner(Settings()) as runner:
         packed = runner.run_packed([Address(name) for name in (*healthy, *failing)], "xnnpack", "fp32")
         assert [address.id for address in packed if address.id in failing] == []

@@ -85,7 +85,12 @@ fault("EluScale", "elu", "elu/arguments_1.0x2.0", given(scale=1))
 fault("LeakySlope", "leaky_relu", "leaky_relu/slope_0.2", given(negative_slope=0.01))
 fault("ConvDilation", "conv2d", "conv2d/dilation_2", given(dilation=[1, 1]))
 fault("ConvBias", "conv2d", "conv2d/plain", given(bias=None))
-fault("OutputPadding", "conv_transpose2d", "conv_transpose2d/stride_2-output_padding_1", given(output_padding=[0, 0]))
+fault(
+    "OutputPadding",
+    "conv_transpose2d",
+    "conv_transpose2d/grid-stride_2-dilation_1-padding_0-output_padding_1",
+    given(output_padding=[0, 0]),
+)
 fault("CeilMode", "max_pool2d", "max_pool2d/ceil_mode_true", given(ceil_mode=False))
 fault("Divisor", "avg_pool2d", "avg_pool2d/divisor_override_5", given(divisor_override=None))
 fault("AlignCorners", "upsample_bilinear2d", "upsample_bilinear/corners_true", given(align_corners=False))
