@@ -1,6 +1,6 @@
 """CPU seconds for each lowered case: our standard level on XNNPACK, cold and repeated, against ExecuTorch's own suite.
 
-python benchmarks/suite_cost.py RESULTS_DIR [--every N]
+python benchmarks/suite_cost.py RESULTS_DIR [--shard I/N] [--every N]
 
 Ours includes starting up. ExecuTorch's leaves that out, with its first test, so that a sample of it is not penalized.
 """
@@ -26,10 +26,10 @@ def cpu_seconds():
     return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
-def ours(results, cache):
+def ours(results, cache, shard):
     before, started = cpu_seconds(), time.monotonic()
     options = "--backend", "xnnpack", "--level", "standard", "-k", "test_case", "-n", "2", "-q", "--tb=no"
-    command = [sys.executable, "-m", "edge_cts", "run", *options, "--results", str(results)]
+    command = [sys.executable, "-m", "edge_cts", "run", *options, "--shard", shard, "--results", str(results)]
     subprocess.run(command, env=os.environ | {"EDGE_CTS_CACHE": cache}, stdout=subprocess.DEVNULL, check=False)
     lowered = sum(record.verdict != "invalid" for record in read_results(results)[1])
     cost = (cpu_seconds() - before) / lowered
@@ -71,9 +71,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("--every", type=int, default=1, help="run every N-th test of ExecuTorch's suite")
+    parser.add_argument("--shard", default="1/1", help="run this part of our standard level")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
-        cold, repeated = (ours(arguments.results / name, cache) for name in ("cold", "repeated"))
+        cold, repeated = (ours(arguments.results / name, cache, arguments.shard) for name in ("cold", "repeated"))
     # One thread, as ours has, so that no idle thread's spinning is counted against it.
     torch.set_num_threads(1)
     stock = theirs(arguments.every)

@@ -39,7 +39,6 @@ class KnownDefect(BaseModel):
     implementation: str | None = None
     versions: dict[str, Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]] = {}
     machine_dependent: bool = False  # a case that passes is then no news
-    example: str = ""
 
     @cached_property
     def _case_pattern(self) -> re.Pattern[str]:

@@ -20,6 +20,7 @@ class BackendInfo(BaseModel):
 
     precisions: list[str]
     options: dict[str, str] = {}
+    benchmark_options: dict[str, str] = {}
     allowances: list[str] = []
     versions: dict[str, str] = {}
     emulated: bool = False

@@ -32,10 +32,11 @@ def page() -> str:
 
 
 def _row(cause: str, entries: list[KnownDefect]) -> str:
-    first = entries[0]
+    # A model that fails says more to a user than a check of the pass at fault.
+    first = min(entries, key=lambda entry: entry.cases[0].startswith(("passes/", "lowerings/")))
     verdicts = ", ".join(dict.fromkeys(entry.verdict for entry in entries))
-    versions = ", ".join(f"{name} {wanted}" for name, wanted in first.versions.items()) or "no fix known"
-    example = f"`{first.example or first.cases[0]}`" + (f" at {first.precisions[0]}" if first.precisions else "")
+    versions = ", ".join(f"{name} {wanted}" for name, wanted in first.versions.items()) or "any"
+    example = f"`{first.cases[0]}`" + (f" at {first.precisions[0]}" if first.precisions else "")
     summary = " ".join(first.summary.split()) + (" It depends on the machine." if first.machine_dependent else "")
     return (
         "| "

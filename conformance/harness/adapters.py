@@ -19,7 +19,6 @@ from edge_cts.reports.runs import BackendInfo
 class BackendSpec:
     name: str
     options: tuple[tuple[str, str], ...] = ()
-    for_benchmarks: bool = False
     after_pass: str | None = None  # a constant folding that is applied before delegation
 
 
@@ -64,6 +63,7 @@ def describe(spec: BackendSpec) -> BackendInfo:
     return BackendInfo(
         precisions=list(backend.precisions),
         options=backend.options,
+        benchmark_options=dict(backend.benchmark_options),
         allowances=sorted(backend.allowances),
         versions={name: found.version for name, found in zip(backend.packages, distributions, strict=True) if found},
         emulated=backend.emulated,
@@ -87,9 +87,6 @@ def arithmetic_of(backend: Backend, precision: str) -> Arithmetic:
 
 def _unprepared(spec: BackendSpec) -> Backend:
     try:
-        backend = registry.create(spec.name, dict(spec.options))
+        return registry.create(spec.name, dict(spec.options))
     except (ValueError, TypeError) as error:
         raise UsageError(f"backend {spec.name}: {error}") from error
-    if spec.for_benchmarks:
-        return registry.create(spec.name, {**backend.benchmark_options, **dict(spec.options)})
-    return backend

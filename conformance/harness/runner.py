@@ -51,8 +51,9 @@ class Runner:
         self._processes.clear()
 
     def process(self, backend: str, for_benchmarks: bool = False) -> BackendProcess:
-        options = tuple(sorted(self.settings.backend_options.items()))
-        spec = BackendSpec(backend, options, for_benchmarks, self.settings.after_pass)
+        defaults = self.process(backend).info.benchmark_options if for_benchmarks else {}
+        options = tuple(sorted((defaults | self.settings.backend_options).items()))
+        spec = BackendSpec(backend, options, self.settings.after_pass)
         if spec not in self._processes:
             try:
                 self._processes[spec] = BackendProcess(
