@@ -3,7 +3,7 @@ from rich.console import Console
 
 from edge_cts.commands import options
 
-_PROOF = "linear/plain"
+_PROOFS = "linear/plain", "chain/conv+relu", "add/plain"  # the first that it does not decline counts
 
 
 def doctor(backend: options.Backends = None, backend_option: options.BackendOptions = None) -> None:
@@ -27,14 +27,15 @@ def doctor(backend: options.Backends = None, backend_option: options.BackendOpti
                 status = 2 if named else status
                 continue
             info = runner.process(name).info
-            record = runner.run(Address(_PROOF), name, info.precisions[0])
+            for proof in _PROOFS:
+                if (record := runner.run(Address(proof), name, info.precisions[0])).verdict is not Verdict.DECLINED:
+                    break
             if record.verdict is Verdict.PASS:
                 versions = "".join(f"; {package} {version}" for package, version in info.versions.items())
                 console.print(plain(f"{name}: ok", "green") + plain(f" ({', '.join(info.precisions)}{versions})"))
             else:
-                style = "red" if record.verdict.failed else "yellow"
-                console.print(plain(f"{name}: starts, but {_PROOF} gives {record.explanation}", style))
-                status = max(status, int(record.verdict.failed))
+                console.print(plain(f"{name}: starts, but {record.id} gives {record.explanation}", "red"))
+                status = max(status, 1)
             if info.emulated:
                 console.print(plain(f"  emulated: {info.emulation_note}"))
     raise typer.Exit(status)
