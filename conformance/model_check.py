@@ -20,8 +20,9 @@ from edge_cts.conformance.model_files import model_case
 from edge_cts.conformance.sources import Address
 from edge_cts.reports.html import write_html
 from edge_cts.reports.records import Verdict
-from edge_cts.reports.runs import REPORT_FILE, ResultsWriter
+from edge_cts.reports.runs import REPORT_FILE
 from edge_cts.reports.terminal import plain, print_record, print_summary
+from edge_cts.reports.writing import ResultsWriter
 
 _EXPLAINED = "xnnpack"
 

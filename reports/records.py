@@ -43,6 +43,7 @@ class Record(BaseModel):
     emulated: bool = False
     detail: str = ""
     blame: Blame | None = None
+    culprit: str | None = None
     tags: list[str] = []
     metrics: dict[str, float] = {}
     command: str | None = None

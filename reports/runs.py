@@ -33,6 +33,21 @@ class BackendInfo(BaseModel):
     packs: bool = False
 
 
+class TargetInfo(BaseModel):
+    """What a target says that it is."""
+
+    model_config = ConfigDict(extra="allow")
+
+    cpu: str = ""
+    architecture: str = ""
+    isa_features: list[str] = []
+    os: str = ""
+    runtime_version: str = ""
+    emulated: bool = False
+    emulator: str = ""
+    allowances: list[str] = []
+
+
 class Run(BaseModel):
     model_config = ConfigDict(extra="allow")
 
@@ -45,48 +60,13 @@ class Run(BaseModel):
     versions: dict[str, str] = {}
     machine: dict[str, Any] = {}
     backends: dict[str, BackendInfo] = {}
+    targets: dict[str, TargetInfo] = {}
     not_run: dict[str, str] = {}  # a backend, or a pair that does not fit, and why
 
     def describe(self, backends: dict[str, BackendInfo], not_run: dict[str, str]) -> None:
         self.backends, self.not_run = backends, not_run
         for info in backends.values():
             self.versions |= info.versions
-
-
-class ResultsWriter:
-    """An earlier run in the same folder is moved to previous/, never overwritten."""
-
-    def __init__(self, folder: Path, run: Run) -> None:
-        self.folder, self.run = folder, run
-        self.records: list[Record] = []
-        folder.mkdir(parents=True, exist_ok=True)
-        _set_aside(folder)
-        self.save_run()
-        self._file = (folder / RECORDS_FILE).open("x", encoding="utf-8")
-
-    def append(self, record: Record) -> None:
-        self.records.append(record)
-        self._file.write(record.model_dump_json() + "\n")
-        self._file.flush()
-
-    def save_run(self) -> None:
-        draft = self.folder / f"{RUN_FILE}.new"
-        draft.write_text(self.run.model_dump_json(indent=1) + "\n", encoding="utf-8")
-        draft.replace(self.folder / RUN_FILE)
-
-    def close(self, complete: bool) -> None:
-        self._file.close()
-        self.run.complete = complete
-        self.save_run()
-
-
-def _set_aside(folder: Path) -> None:
-    earlier = [path for name in (RUN_FILE, RECORDS_FILE, REPORT_FILE) if (path := folder / name).exists()]
-    if earlier:
-        previous = folder / "previous" / f"{datetime.fromtimestamp(earlier[0].stat().st_mtime):%Y%m%d-%H%M%S-%f}"
-        previous.mkdir(parents=True, exist_ok=True)
-        for path in earlier:
-            path.rename(previous / path.name)
 
 
 class UnreadableResults(Exception):

@@ -20,8 +20,9 @@ from edge_cts.conformance.harness.settings import Settings, ensure_folder, new_r
 from edge_cts.conformance.sources import Address
 from edge_cts.reports.html import write_html
 from edge_cts.reports.records import Record, Verdict
-from edge_cts.reports.runs import REPORT_FILE, ResultsWriter
+from edge_cts.reports.runs import REPORT_FILE
 from edge_cts.reports.terminal import plain, print_record, print_summary
+from edge_cts.reports.writing import ResultsWriter
 
 _PROGRESS_EVERY = 25
 

@@ -12,8 +12,9 @@ from edge_cts.conformance.harness.settings import default_results_folder, ensure
 from edge_cts.conformance.plugin.session import SuiteSession
 from edge_cts.reports.html import write_html
 from edge_cts.reports.records import Record
-from edge_cts.reports.runs import REPORT_FILE, ResultsWriter, Run
+from edge_cts.reports.runs import REPORT_FILE, Run
 from edge_cts.reports.terminal import print_summary
+from edge_cts.reports.writing import ResultsWriter
 
 _SHOWN = 5
 

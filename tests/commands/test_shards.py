@@ -5,7 +5,8 @@ from commands import edge_cts, records_in
 
 from edge_cts.reports.merging import merge_results
 from edge_cts.reports.records import Record
-from edge_cts.reports.runs import ResultsWriter, Run, UnreadableResults, read_results
+from edge_cts.reports.runs import Run, UnreadableResults, read_results
+from edge_cts.reports.writing import ResultsWriter
 
 OWN_CASES = """
 import torch
