@@ -4,8 +4,9 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from edge_cts.reports.records import Record
+from edge_cts.reports.records import Record, Setup
 from edge_cts.reports.runs import Run, UnreadableResults, read_results
 
 
@@ -14,22 +15,30 @@ def merge_results(folders: Sequence[Path]) -> tuple[Run, list[Record]]:
     runs: list[Run] = []
     records: list[Record] = []
     origin: dict[object, Path] = {}
+    options: dict[Setup, list[dict[str, Any]]] = defaultdict(list)
     for folder in folders:
         run, own = read_results(folder)
         for earlier, other in zip(folders, runs, strict=False):
             _refuse_if_unlike(f"{earlier} and {folder}", other, run)
         runs.append(run)
         for record in own:
-            key = record.id, record.kind, record.variant, tuple(sorted(record.backend_options.items()))
-            if key in origin:
+            if (key := record.key) in origin:
                 raise UnreadableResults(f"{origin[key]} and {folder} both hold {record.id} on {record.variant}")
             origin[key] = folder
+        for setup in {record.setup for record in own if record.kind == "execution"}:
+            options[setup].append(run.options | {"shard": None})
         records += own
     merged = runs[0].model_copy(deep=True)
     for run in runs[1:]:
         merged.backends |= run.backends
         merged.versions |= run.versions
+        merged.targets |= run.targets
         merged.not_run |= run.not_run
+        merged.warnings.extend(run.warnings)
+        for backend, summaries in run.known_defects.items():
+            merged.known_defects.setdefault(backend, {}).update(summaries)
+    merged.merged_options.update(options)
+    merged.record_count = len(records)
     merged.not_run = {name: why for name, why in merged.not_run.items() if name not in merged.backends}
     missing = _missing_shards(runs)
     merged.not_run |= {f"shard {shard}": "its results were not given" for shard in missing}

@@ -1,9 +1,10 @@
 """One record says what happened to one case on one backend, precision and target."""
 
+import math
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 Kind = Literal["execution", "pass", "lowering", "latency"]
 Blame = Literal["backend", "quantizer", "fallback", "unknown"]
@@ -23,6 +24,19 @@ class Verdict(StrEnum):
     @property
     def failed(self) -> bool:
         return self not in (Verdict.PASS, Verdict.DECLINED, Verdict.INVALID)
+
+
+class Setup(NamedTuple):
+    """All that ran a case. A run holds one record for each id, kind and setup."""
+
+    backend: str
+    precision: str
+    target: str
+    implementation: str
+    options: tuple[tuple[str, str], ...]
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (*self[:4], *map("=".join, self.options))))
 
 
 class Record(BaseModel):
@@ -48,6 +62,32 @@ class Record(BaseModel):
     metrics: dict[str, float] = {}
     command: str | None = None
     known_defect: str | None = None
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _finite_only(cls, metrics: Any) -> Any:
+        """JSON has no NaN or infinity: they would be written as null."""
+        if not isinstance(metrics, dict):
+            return metrics
+        return {
+            name: value
+            for name, value in metrics.items()
+            if (math.isfinite(value) if isinstance(value, float) else value is not None)
+        }
+
+    @property
+    def setup(self) -> Setup:
+        options = tuple(sorted(self.backend_options.items()))
+        return Setup(self.backend, self.precision or "", self.target or "", self.implementation or "", options)
+
+    @property
+    def key(self) -> tuple[str, Kind, Setup]:
+        return self.id, self.kind, self.setup
+
+    @property
+    def is_check(self) -> bool:
+        """Of a pass or a lowering, and not of a program's outputs."""
+        return self.kind in ("pass", "lowering")
 
     @property
     def variant(self) -> str:

@@ -1,13 +1,14 @@
 """A results folder: run.json, and results.jsonl, which grows as cases end."""
 
+import codecs
 import json
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError
 
-from edge_cts.reports.records import Record
+from edge_cts.reports.records import Record, Setup
 
 FORMAT_VERSION = 1
 RUN_FILE, RECORDS_FILE, REPORT_FILE = "run.json", "results.jsonl", "report.html"
@@ -49,6 +50,8 @@ class TargetInfo(BaseModel):
 
 
 class Run(BaseModel):
+    """run.json. docs/results.md describes each field."""
+
     model_config = ConfigDict(extra="allow")
 
     format_version: int = FORMAT_VERSION
@@ -62,6 +65,21 @@ class Run(BaseModel):
     backends: dict[str, BackendInfo] = {}
     targets: dict[str, TargetInfo] = {}
     not_run: dict[str, str] = {}  # a backend, or a pair that does not fit, and why
+    record_count: int | None = None  # set when the run ends, so that lost lines show
+    known_defects: dict[str, dict[str, str]] = {}  # by backend and cause, the summary of each that a record names
+
+    # What reading and merging found out. It is never stored.
+    _warnings: list[str] = PrivateAttr(default_factory=list)
+    _merged_options: dict[Setup, list[dict[str, Any]]] = PrivateAttr(default_factory=dict)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._warnings
+
+    @property
+    def merged_options(self) -> dict[Setup, list[dict[str, Any]]]:
+        """For merged runs, the options of each one that executed cases on a setup."""
+        return self._merged_options
 
     def describe(self, backends: dict[str, BackendInfo], not_run: dict[str, str]) -> None:
         self.backends, self.not_run = backends, not_run
@@ -74,24 +92,39 @@ class UnreadableResults(Exception):
 
 
 def read_results(folder: Path) -> tuple[Run, list[Record]]:
-    """A last line that a killed run left unfinished is dropped, and the run is then incomplete."""
-    where, records = str(folder / RUN_FILE), []
+    """A last line that a killed run left unfinished is dropped. The run is then incomplete, and has a warning."""
+    where, records, path = str(folder / RUN_FILE), [], folder / RECORDS_FILE
     try:
         described = json.loads((folder / RUN_FILE).read_bytes())
         if isinstance(described, dict) and (version := int(described.get("format_version", 0))) > FORMAT_VERSION:
-            raise UnreadableResults(f"{where}: it has format {version}, and this edge-cts reads up to {FORMAT_VERSION}")
+            writer = described.get("suite_version", "of a later release")
+            raise UnreadableResults(
+                f"{where}: it has format {version}, and this edge-cts reads up to {FORMAT_VERSION}; "
+                f"upgrade to edge-cts {writer}, which wrote it"
+            )
         run = Run.model_validate(described)
-        with (folder / RECORDS_FILE).open("rb") as lines:
+        with path.open("rb") as lines:
             for number, line in enumerate(lines, 1):
-                where = f"{folder / RECORDS_FILE}, line {number}"
+                where = f"{path}, line {number}"
                 try:
-                    records += [Record.model_validate_json(line)] if line.strip() else []
-                except ValidationError:
-                    if line.endswith(b"\n"):
+                    if content := line.removeprefix(codecs.BOM_UTF8).strip():
+                        records.append(Record.model_validate_json(content))
+                except ValidationError as error:
+                    if line.endswith(b"\n") or error.errors()[0]["type"] != "json_invalid":
                         raise
-                    run.complete = False
+                    run.warnings.append(f"{where} is cut off, and was left out.")
     except OSError as error:
         raise UnreadableResults(f"{error.filename}: {error.strerror}; is {folder} a results folder?") from error
-    except (ValueError, TypeError) as error:
-        raise UnreadableResults(f"{where}: it is damaged, or was not written by edge-cts") from error
+    except (ValueError, TypeError, OverflowError) as error:
+        raise UnreadableResults(f"{where}: it is damaged, or was not written by edge-cts ({_fault(error)})") from error
+    if len(records) < (run.record_count or 0):
+        run.warnings.append(f"{path} holds {len(records)} of the {run.record_count} records that the run wrote.")
+    run.complete = run.complete and not run.warnings
     return run, records
+
+
+def _fault(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
