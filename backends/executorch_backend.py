@@ -22,7 +22,7 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
-from edge_cts.backends.base import Backend, Program, Runnable
+from edge_cts.backends.base import Backend, Platform, Program, Runnable, TargetNeeds
 from edge_cts.backends.provenance import label_sources, lowered_nodes
 from edge_cts.reference.precision import is_quantized
 
@@ -86,6 +86,10 @@ class ExecuTorchBackend(Backend):
         loaded = Runtime.get().load_program(program.files[PTE])
         return _Method(loaded, json.loads(program.files[SIGNATURE]))
 
+    def target_needs(self, platform: Platform) -> TargetNeeds | None:
+        """The runtime and its own kernels. A delegate's adapter adds its library."""
+        return TargetNeeds()
+
     def set_threads(self, count: int) -> None:
         super().set_threads(count)
         portable_lib._unsafe_reset_threadpool(count)
@@ -102,9 +106,8 @@ class _Method:
         results = self._method.execute(inputs)
         for position, value in zip(self._updated_inputs, results, strict=False):
             inputs[position].copy_(value)
-        outputs = results[len(results) - self._outputs :]
-        # The runtime reuses their memory in the next call.
-        return [value.clone() if isinstance(value, torch.Tensor) else value for value in outputs]
+        outputs: Sequence[Any] = results[len(results) - self._outputs :]  # the bindings have copied them
+        return outputs
 
 
 def _describe_outputs(signature: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ EDGE_CTS_NO_SPEEDUPS=1 turns them off.
 """
 
 import copy
+import dataclasses
 import functools
 import importlib.metadata
 import os
@@ -12,6 +13,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import cachetools
 import torch
 
 CHECKED_VERSIONS = ("2.13.0",)
@@ -25,7 +27,10 @@ def apply_speedups() -> bool:
         return False
     _remember_composite_operators()
     _register_kernels_directly()
+    _override_host_kernels_only()
+    _remember_generated_code()
     _share_provenance()
+    _spare_partitioner_the_source_lines()
     _remember_quantizer_patterns()
     # Every traced node would otherwise record the Python stack, which no program holds.
     torch.fx.config.do_not_emit_stack_traces = True
@@ -64,6 +69,48 @@ def _register_kernels_directly() -> None:
     torch._ops.OperatorBase.py_impl = py_impl  # type: ignore[method-assign, assignment]
 
 
+def _override_host_kernels_only() -> None:
+    """Each decomposition overrides every composite operator for 21 dispatch keys, of which a CPU build reaches four."""
+    from torch.export import exported_program
+
+    if torch.accelerator.current_accelerator() is None:
+        for keys in (
+            exported_program._AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE,
+            exported_program._BACKEND_KEYS_TO_OVERRIDE,
+        ):
+            keys[:] = [key for key in keys if key.name.endswith(("CPU", "Meta"))]
+
+
+def _remember_generated_code() -> None:
+    """Each pass writes and compiles its graph's Python code two or three times, and most leave the graph as it was."""
+    from torch.fx import graph_module
+    from torch.fx.graph import CodeGen
+
+    generate, remembered = torch.fx.Graph.python_code, cachetools.LRUCache[Any, Any](64)
+
+    def python_code(graph: Any, *args: Any, **kwargs: Any) -> Any:
+        plain = type(graph._codegen) is CodeGen and graph._codegen._body_transformer is None
+        if args or kwargs != {"root_module": "self", "record_func": False} or not plain:
+            return generate(graph, *args, **kwargs)
+        key = tuple(
+            (node.op, node.name, node.target, node.type, node.meta.get("is_wrapped"), repr((node.args, node.kwargs)))
+            for node in graph.nodes
+        )
+        if key not in remembered:
+            remembered[key] = generate(graph, **kwargs)
+        return dataclasses.replace(remembered[key], globals=dict(remembered[key].globals))
+
+    torch.fx.Graph.python_code = python_code  # type: ignore[method-assign, assignment]
+    by_source = cachetools.cached(cachetools.LRUCache(64), key=lambda source, *args, **kwargs: source)
+    vars(graph_module)["compile"] = by_source(compile)
+
+
+def _spare_partitioner_the_source_lines() -> None:
+    """To choose a deprecation warning, XNNPACK's partitioner looks up the source of every frame on the stack."""
+    if module := _checked_module("executorch.backends.xnnpack.partition.xnnpack_partitioner"):
+        module.XnnpackPartitioner._check_if_called_from_to_backend = lambda self: False
+
+
 def _share_provenance() -> None:
     """Each retrace deep-copies every node's whole history, which nothing ever changes."""
     from torch.fx.traceback import NodeSource
@@ -73,8 +120,8 @@ def _share_provenance() -> None:
 
 def _remember_quantizer_patterns() -> None:
     """XNNPACK's quantizer exports twelve fixed conv and batch-norm patterns for every model, which takes seconds."""
-    module = sys.modules.get("executorch.backends.xnnpack.quantizer.xnnpack_quantizer_utils")
-    if module is None or importlib.metadata.version("executorch") not in CHECKED_EXECUTORCH_VERSIONS:
+    module = _checked_module("executorch.backends.xnnpack.quantizer.xnnpack_quantizer_utils")
+    if module is None:
         return
     export, remembered = module._get_aten_graph_module_for_pattern, {}
 
@@ -86,3 +133,8 @@ def _remember_quantizer_patterns() -> None:
         return copy.deepcopy(remembered[key])
 
     vars(module)["_get_aten_graph_module_for_pattern"] = pattern_graph
+
+
+def _checked_module(name: str) -> Any:
+    """One of ExecuTorch's modules, if the adapter has imported it and the version is one that was checked."""
+    return sys.modules.get(name) if importlib.metadata.version("executorch") in CHECKED_EXECUTORCH_VERSIONS else None

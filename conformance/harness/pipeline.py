@@ -6,6 +6,7 @@
 import dataclasses
 import itertools
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,6 +46,7 @@ class Part:
     declined: str = ""  # why a right result is no pass
     must_run: bool = True
     quantizer_fault: str = ""
+    stateful: bool = False  # its calls update buffers or parameters
 
     @property
     def delegated(self) -> float:
@@ -59,6 +61,7 @@ class Lowered:
     program: Program
     calls: list[list[Any]] = field(repr=False)  # the flat inputs of each call
     parts: list[Part]
+    seconds: float = 0.0  # that the backend took to lower it
 
 
 def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) -> Lowered:
@@ -71,7 +74,9 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
     model = prepared[0].model if len(cases) == 1 else _packed([each.model for each in prepared])
 
     stages.enter(Stage.LOWER, ops=prepared[0].ops)
+    started = time.perf_counter()
     program = backend.lower(model.module, fresh(model.inputs[0]), model.dynamic_shapes, precision)
+    seconds = time.perf_counter() - started
     if is_quantized(precision) and program.quantized is None:
         raise TypeError(f"at {precision}, lower() must give its quantize/dequantize graph as Program.quantized")
     stages.enter(Stage.JUDGE)
@@ -85,13 +90,14 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         # A node of unknown origin counts against every part.
         nodes = [n for n in program.nodes if n.module is None or f"{n.module}.".startswith(prefix)]
         nodes = [n for n in nodes if n.module is not None or not prefix or not n.delegated]
-        part = Part(each.case.id, each.ops, nodes, inputs[index], outputs[index], each.expectation)
+        spans = inputs[index], outputs[index]
+        part = Part(each.case.id, each.ops, nodes, *spans, each.expectation, stateful=bool(each.updated_state))
         part = _with_delegation(part, each, subject) if backend.delegates else part
         if program.quantized is not None and quantized is not None:
             part = _with_quantization(part, each, subject, program.quantized, quantized, prefix, precision)
         parts.append(part)
     calls = [tree_leaves(inputs) for inputs in model.inputs]
-    return Lowered(dataclasses.replace(program, quantized=None), calls, parts)
+    return Lowered(dataclasses.replace(program, quantized=None), calls, parts, seconds)
 
 
 def execute(lowered: Lowered, backend: Backend) -> Results:

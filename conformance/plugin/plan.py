@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
@@ -16,6 +17,7 @@ from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.sources import CATALOGUE, WORKLOADS, Address, cases_in
 from edge_cts.conformance.suites import checks_of
 from edge_cts.reference.precision import is_quantized
+from edge_cts.reports.records import Verdict
 
 LEVELS: tuple[Level, ...] = get_args(Level)
 
@@ -73,18 +75,14 @@ class Plan:
         for backend, precision in selection.pairs:
             info = selection.backends[backend]
             dear = info.slow_to_lower or is_quantized(precision)
-            own_defects = [defect for defect in defects if defect.backend == backend]
-            packed = itertools.count()
+            packer = _Packer(backend, precision, info.fallback, defects)
             for address, case in cases:
                 # Whoever adds cases of their own wants them run, at any level.
                 level = "smoke" if address.module != CATALOGUE else "full" if dear and not case.core else case.level
                 if not (case.applies_to(precision) and self._wants(case.id, level)):
                     continue
-                # A case that is known to fail would only break up its pack.
-                alone = any(defect.names(case.id, backend, precision) for defect in own_defects)
-                shares = self.pack and info.packs and case.packable and not alone
-                pack = f"{_plain(backend)}-{precision}-pack{next(packed) // PACK_SIZE}" if shares else None
-                yield Execution(address, backend, precision, pack)
+                shares = self.pack and info.packs and case.packable
+                yield Execution(address, backend, precision, packer.place(case.id) if shares else None)
 
     def workloads(self) -> list[Address]:
         return [
@@ -105,6 +103,24 @@ class Plan:
 
     def _wants(self, case_id: str, level: Level) -> bool:
         return case_id in self.only if self.only else LEVELS.index(level) <= LEVELS.index(self.level)
+
+
+class _Packer:
+    """Deals cases into packs, keeping those that are known to break one away from the others."""
+
+    def __init__(self, backend: str, precision: str, fallback: str | None, defects: Sequence[KnownDefect]) -> None:
+        self.backend, self.precision = backend, precision
+        self.own = [defect for defect in defects if defect.backend == backend]
+        self.of_fallback = [d for d in defects if d.backend == fallback and d.verdict != Verdict.WRONG_RESULT]
+        self.dealt: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+
+    def place(self, case_id: str) -> str | None:
+        troubles = {d.verdict for d in self.of_fallback if d.names(case_id, d.backend, "fp32")}
+        if "lowering-error" in troubles or any(d.names(case_id, self.backend, self.precision) for d in self.own):
+            return None
+        # Most cases that the fallback cannot run are declined, which a pack shows without being run.
+        kind = "unrunnable" if troubles else "pack"
+        return f"{_plain(self.backend)}-{self.precision}-{kind}{next(self.dealt[kind]) // PACK_SIZE}"
 
 
 def parse_shard(text: str | None) -> tuple[int, int]:

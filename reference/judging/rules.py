@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,7 @@ class _Evidence:
     ) -> None:
         self.program, self.calls, self.eager, self.updated, self.arithmetic = program, calls, eager, updated, arithmetic
         self.doubts: list[str] = []
+        self._moved = cache(self._run_moved)  # one run serves every output
         nodes = list(program.graph.nodes)
         # Through a view or a buffer, an update can reach a value that no edge of the graph leads to.
         self.entangled = any(is_mutating(node) or node.op == "get_attr" for node in nodes)
@@ -187,7 +188,7 @@ class _Evidence:
             return self.eager
         return self._run(Oracle(self.program, rounding=working))
 
-    def _moved(self, step: float, seed: int = 0) -> Results:
+    def _run_moved(self, step: float, seed: int = 0) -> Results:
         generator = np.random.default_rng(seed)
 
         def move(tensor: torch.Tensor) -> torch.Tensor:
