@@ -27,7 +27,7 @@ class Verdict(StrEnum):
 
 
 class Setup(NamedTuple):
-    """All that ran a case. A run holds one record for each id, kind and setup."""
+    """All that ran a case."""
 
     backend: str
     precision: str
@@ -81,8 +81,9 @@ class Record(BaseModel):
         return Setup(self.backend, self.precision or "", self.target or "", self.implementation or "", options)
 
     @property
-    def key(self) -> tuple[str, Kind, Setup]:
-        return self.id, self.kind, self.setup
+    def key(self) -> tuple[str, Kind, Setup, float | None]:
+        """A run holds one record for each key. A benchmark has one for each number of threads."""
+        return self.id, self.kind, self.setup, self.metrics.get("threads") if self.kind == "latency" else None
 
     @property
     def is_check(self) -> bool:

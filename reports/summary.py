@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from datetime import UTC
 
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import Run
@@ -11,31 +12,66 @@ def count_verdicts(records: Iterable[Record]) -> dict[str, Counter[Verdict]]:
     """By what ran. Checks of passes and lowerings are counted apart from executions."""
     counts: dict[str, Counter[Verdict]] = defaultdict(Counter)
     for record in records:
-        of_a_pass = record.kind in ("pass", "lowering")
-        name = f"{record.backend} passes" if of_a_pass else record.variant
-        counts[name + (" (emulated)" if record.emulated and not of_a_pass else "")][record.verdict] += 1
+        name = f"{record.backend} passes" if record.is_check else record.variant
+        counts[name + (" (emulated)" if record.emulated and not record.is_check else "")][record.verdict] += 1
     return dict(sorted(counts.items()))
 
 
-def caveats(run: Run) -> list[str]:
+def is_emulated(run: Run, record: Record) -> bool:
+    target = run.targets.get(record.target or "")
+    return record.emulated or bool(target and target.emulated)
+
+
+def alerts(run: Run) -> list[str]:
+    """Why records are missing."""
+    incomplete = "The run is incomplete: it was stopped before its last case, or a shard or records are missing."
+    return ([] if run.complete else [incomplete]) + [f"Warning: {warning}" for warning in run.warnings]
+
+
+def conditions(run: Run) -> list[str]:
     """What is emulated, what is allowed, and what was not run."""
-    notes = (
-        [] if run.complete else ["The run is incomplete: it was stopped before its last case, or a shard is missing."]
-    )
+    notes = []
     for name, info in run.backends.items():
         notes += [f"{name} is emulated: {info.emulation_note}"] if info.emulated else []
         notes += [f"{name} is allowed: {', '.join(info.allowances)}"] if info.allowances else []
+    for name, target in run.targets.items():
+        notes += [f"{name} is emulated" + (f" by {target.emulator}" if target.emulator else "")] * target.emulated
+        notes += [f"{name} is allowed: {', '.join(target.allowances)}"] if target.allowances else []
     return notes + [f"Not run: {what}: {why}" for what, why in run.not_run.items()]
 
 
+def caveats(run: Run) -> list[str]:
+    return alerts(run) + conditions(run)
+
+
+def provenance(run: Run) -> str:
+    started = run.started.astimezone(UTC) if run.started.tzinfo else run.started
+    versions = [f"{name} {run.versions[name]}" for name in ("executorch", "torch") if name in run.versions]
+    return ", ".join([f"{started:%Y-%m-%d %H:%M} UTC", *versions, f"edge-cts {run.suite_version}", f"seed {run.seed}"])
+
+
 def latency_text(record: Record) -> str:
+    """Empty for an emulator, whose time is no latency."""
     metrics = record.metrics
-    if "emulated_ms" in metrics:
-        return f"{metrics['emulated_ms']:.4g} ms, emulated: not the latency of any device"
-    if "latency_ms" not in metrics:
+    if record.emulated or "latency_ms" not in metrics:
         return ""
-    times = f"{metrics['latency_ms']:.4g} ms against eager's {metrics['eager_ms']:.4g} ms"
-    return f"{times} ({metrics['speedup']:.2g}x its speed, threads: {metrics['threads']:.0f})"
+    text = f"{metrics['latency_ms']:.4g} ms"
+    if {"latency_low_ms", "latency_high_ms"} <= metrics.keys():
+        text += f" ({metrics['latency_low_ms']:.4g} to {metrics['latency_high_ms']:.4g})"
+    text += f" against eager's {metrics['eager_ms']:.4g} ms" if "eager_ms" in metrics else ""
+    notes = _filled({"speedup": "{:.2g}x its speed", "threads": "threads: {:.0f}"}, metrics)
+    notes += ["noisy"] if metrics.get("noisy") else []
+    return f"{text} ({', '.join(notes)})" if notes else text
+
+
+def cost_text(record: Record) -> str:
+    """What an emulator can measure."""
+    forms = {
+        "instructions": "{:,.0f} instructions",
+        "ddr_bytes": "{:,.0f} bytes of DDR traffic",
+    }
+    costs = ", ".join(_filled(forms, record.metrics))
+    return costs and f"{costs}; not the latency of any device"
 
 
 def error_text(record: Record) -> str:
@@ -45,4 +81,8 @@ def error_text(record: Record) -> str:
         "bound_used": "{:.3g} of the bound",
         "sqnr_db": "SQNR against float {:.1f} dB",
     }
-    return ", ".join(form.format(record.metrics[name]) for name, form in forms.items() if name in record.metrics)
+    return ", ".join(_filled(forms, record.metrics))
+
+
+def _filled(forms: dict[str, str], metrics: dict[str, float]) -> list[str]:
+    return [form.format(metrics[name]) for name, form in forms.items() if name in metrics]

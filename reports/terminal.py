@@ -1,6 +1,5 @@
 """Results for a terminal. Whatever a backend wrote is printed as text: no markup, no control characters."""
 
-import re
 from collections.abc import Sequence
 
 from rich import box
@@ -10,17 +9,18 @@ from rich.text import Text
 
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import Run
-from edge_cts.reports.summary import caveats, count_verdicts, error_text, latency_text
+from edge_cts.reports.summary import caveats, cost_text, count_verdicts, error_text, latency_text
+from edge_cts.reports.text import printable
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text), style=style)
+    return Text(printable(text), style=style)
 
 
 def print_summary(console: Console, run: Run, records: Sequence[Record]) -> None:
     counts = count_verdicts(records)
     shown = [verdict for verdict in Verdict if any(row[verdict] for row in counts.values())]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.add_column("backend", overflow="fold")
     for verdict in shown:
         table.add_column(verdict.replace("-", "-\n") if len(shown) > 4 else verdict, justify="right", no_wrap=True)
@@ -42,7 +42,9 @@ def print_record(console: Console, record: Record) -> None:
         "error": error_text(record),
         "delegated": "" if record.delegated is None else f"{record.delegated:.0%} of the operators",
         "latency": latency_text(record),
+        "cost": cost_text(record),
         "blame": record.blame,
+        "culprit": record.culprit,
         "why": record.detail.replace("\n", "\n" + " " * 13),
         "repeat": record.command if record.verdict.failed else None,
     }

@@ -1,30 +1,86 @@
+import sys
+from collections.abc import Sequence
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
 
 from edge_cts.conformance.errors import UsageError
 
+if TYPE_CHECKING:
+    from edge_cts.reports.records import Record
+    from edge_cts.reports.runs import Run
+
+
+class Format(StrEnum):
+    HTML = "html"
+    MARKDOWN = "markdown"
+    JUNIT = "junit"
+    CSV = "csv"
+    JSON = "json"
+
+
+_BY_SUFFIX = {".md": Format.MARKDOWN, ".xml": Format.JUNIT, ".csv": Format.CSV, ".json": Format.JSON}
+_STANDARD_OUTPUT = Path("-")
+
 
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Results folders, such as a run's shards.")],
-    output: Annotated[Path, typer.Option(metavar="FILE", help="The HTML page to write.")] = Path("report.html"),
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Default: report.html for HTML, else standard output, which is also -."),
+    ] = None,
+    format: Annotated[
+        Format | None, typer.Option(case_sensitive=False, help="Default: by the suffix of --output, else html.")
+    ] = None,
 ) -> None:
-    """Merge results folders into one summary and one page. Exits 1 if they hold a failure that is no known defect."""
-    from edge_cts.reports.html import write_html
-    from edge_cts.reports.merging import merge_results
-    from edge_cts.reports.runs import UnreadableResults
+    """Merge results folders into one report. Exits 1 if they hold a failure that is no known defect."""
+    from edge_cts.reports import exports, html, junit, markdown
+    from edge_cts.reports.summary import alerts
     from edge_cts.reports.terminal import plain, print_summary
 
-    try:
-        run, records = merge_results(folders)
-        write_html(output, run, records)
-    except UnreadableResults as error:
-        raise UsageError(str(error)) from error
-    except OSError as error:
-        raise UsageError(f"cannot write {output}: {error.strerror}") from error
-    console = Console()
-    print_summary(console, run, records)
-    console.print(plain(f"Report: {output}"), soft_wrap=True)
+    renderers = {
+        Format.HTML: html.render_html,
+        Format.MARKDOWN: markdown.render_markdown,
+        Format.JUNIT: junit.render_junit,
+        Format.CSV: exports.render_csv,
+        Format.JSON: exports.render_json,
+    }
+    format = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.HTML)
+    output = output or (Path("report.html") if format is Format.HTML else _STANDARD_OUTPUT)
+    _refuse_to_replace_results(output)
+    run, records = read_folders(folders)
+    content = renderers[format](run, records).encode(errors="replace")
+    if output == _STANDARD_OUTPUT:
+        sys.stdout.buffer.write(content)
+        for alert in alerts(run):
+            Console(stderr=True).print(plain(alert), soft_wrap=True)
+    else:
+        try:
+            output.write_bytes(content)
+        except OSError as error:
+            raise UsageError(f"cannot write {output}: {error.strerror}") from error
+        console = Console()
+        print_summary(console, run, records)
+        console.print(plain(f"Report: {output}"), soft_wrap=True)
     raise typer.Exit(int(any(record.verdict.failed and not record.known_defect for record in records)))
+
+
+def read_folders(folders: Sequence[Path]) -> "tuple[Run, list[Record]]":
+    from edge_cts.reports.merging import merge_results
+    from edge_cts.reports.runs import UnreadableResults
+    from edge_cts.reports.text import printable
+
+    try:
+        return merge_results(folders)
+    except UnreadableResults as error:
+        raise UsageError(printable(str(error))) from error
+
+
+def _refuse_to_replace_results(output: Path) -> None:
+    from edge_cts.reports.runs import RECORDS_FILE, RUN_FILE
+
+    if output.is_file() and output.resolve().name in (RUN_FILE, RECORDS_FILE):
+        raise UsageError(f"--output {output} would replace a run's results; name another file")

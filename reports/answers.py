@@ -1,0 +1,167 @@
+"""Can I ship on this backend? A yes needs a whole run, on real kernels, with passes and no failure of any kind."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from edge_cts.reports.records import Record, Setup, Verdict
+from edge_cts.reports.runs import Run
+from edge_cts.reports.summary import is_emulated
+from edge_cts.reports.text import clipped, counted
+
+Outcome = Literal["yes", "no", "unproven"]
+Part = Literal["cases", "benchmarks", "checks", "references"]
+
+_PARTS: dict[Part, str] = {
+    "cases": "",
+    "benchmarks": "benchmarks",
+    "checks": "passes and lowerings",
+    "references": "the suite's references",
+}
+_INCOMPLETE = "the run is incomplete"
+_ONLY_MODELS = "only the given models ran"
+_INVALID_SHARE = 0.05
+
+
+@dataclass
+class Row:
+    """The verdicts of a backend's cases on one setup, or of its benchmarks or checks."""
+
+    part: Part
+    setup: Setup
+    counts: Counter[Verdict] = field(default_factory=Counter)
+    known: int = 0
+    emulated: bool = False
+    limits: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return " ".join(filter(None, (str(self.setup._replace(backend="")), _PARTS[self.part])))
+
+    @property
+    def passed(self) -> int:
+        return self.counts[Verdict.PASS]
+
+    @property
+    def declined(self) -> int:
+        return self.counts[Verdict.DECLINED]
+
+    @property
+    def invalid(self) -> int:
+        return self.counts[Verdict.INVALID]
+
+    @property
+    def failed(self) -> int:
+        return sum(count for verdict, count in self.counts.items() if verdict.failed)
+
+
+@dataclass(frozen=True)
+class Answer:
+    backend: str
+    outcome: Outcome
+    headline: str
+    reason: str
+    limits: list[str]  # what keeps the run from speaking for the backend as a whole
+    rows: list[Row]
+
+
+def answers(run: Run, records: Iterable[Record]) -> list[Answer]:
+    """One for each backend of the run, even if it has no record."""
+    rows: dict[tuple[Part, Setup], Row] = {}
+    for record in records:
+        part = part_of(record)
+        key = part, Setup(record.backend, "", "", "", ()) if record.is_check else record.setup
+        row = rows.get(key) or rows.setdefault(key, Row(*key))
+        row.counts[record.verdict] += 1
+        row.known += bool(record.verdict.failed and record.known_defect)
+        row.emulated |= not record.is_check and is_emulated(run, record)
+    by_backend: dict[str, list[Row]] = {name: [] for name in run.backends}
+    for row in sorted(rows.values(), key=lambda row: (list(_PARTS).index(row.part), row.setup)):
+        row.limits = list(_limits_of_row(run, row)) if row.part == "cases" else []
+        by_backend.setdefault(row.setup.backend, []).append(row)
+    return [_answer(run, backend, own) for backend, own in sorted(by_backend.items())]
+
+
+def part_of(record: Record) -> Part:
+    if record.is_check:
+        return "references" if record.implementation == "reference" else "checks"
+    return "benchmarks" if record.kind == "latency" else "cases"
+
+
+def _answer(run: Run, backend: str, rows: list[Row]) -> Answer:
+    cases = [row for row in rows if row.part == "cases"]
+    own = [row for row in rows if row.part != "references"]
+    limits = list(_limits(run, rows, cases))
+    passed, declined = sum(row.passed for row in cases), sum(row.declined for row in cases)
+    if any(row.failed for row in own):
+        return Answer(backend, "no", "No", _failures(own), limits, rows)
+    took = f"{counted(passed, 'case')} passed and none failed." if passed else "No case passed, and none failed."
+    took += f" It declined {declined:,} ({declined / (passed + declined):.0%})." if declined else ""
+    if limits == [_ONLY_MODELS] and all(row.passed == row.counts.total() for row in cases):
+        return Answer(backend, "yes", "Yes, for these models", took, limits, rows)
+    if limits:
+        return Answer(backend, "unproven", "Not proven", took, limits, rows)
+    return Answer(backend, "yes", "Yes, for what it takes" if declined else "Yes", took, limits, rows)
+
+
+def _failures(rows: Sequence[Row]) -> str:
+    failed, known = sum(row.failed for row in rows), sum(row.known for row in rows)
+    wrong = sum(row.counts[Verdict.WRONG_RESULT] for row in rows)
+    kinds = {"silently wrong": wrong, "with an error, crash or timeout": failed - wrong}
+    how = " and ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
+    news = f" Known defects explain {'them all' if known == failed else f'{known:,}'}." if known else ""
+    return f"{counted(failed, 'case')} failed: {how}.{news}"
+
+
+def _limits(run: Run, rows: Sequence[Row], cases: Sequence[Row]) -> Iterator[str]:
+    if not run.complete:
+        yield _INCOMPLETE
+    if not cases:
+        yield "no conformance case was executed"
+    affected: dict[str, list[str]] = defaultdict(list)
+    for row in cases:
+        for limit in row.limits:
+            affected[limit].append(row.label)
+    for limit, labels in affected.items():
+        yield limit if len(labels) == len(cases) else f"{limit} ({', '.join(labels)})"
+    if faulty := sum(row.failed for row in rows if row.part == "references"):
+        yield f"the suite's own references failed {counted(faulty, 'check')}"
+
+
+def _limits_of_row(run: Run, row: Row) -> Iterator[str]:
+    # Of merged runs, the widest speaks: a standard run is no narrower for a few cases added to it.
+    yield from min((list(_narrowings(each)) for each in run.merged_options.get(row.setup, [run.options])), key=len)
+    if row.emulated:
+        yield "emulated, not run on a device"
+    if row.declined == row.counts.total():
+        yield "every case was declined"
+    elif not row.passed and not row.failed:
+        yield "no case passed"
+    elif row.invalid > _INVALID_SHARE * row.counts.total():
+        yield f"{counted(row.invalid, 'case')} could not be judged"
+
+
+def _narrowings(options: Mapping[str, Any]) -> Iterator[str]:
+    if options.get("models"):
+        yield _ONLY_MODELS
+    elif options.get("profiles"):
+        yield f"only the cases of the profiles {_listed(options['profiles'])}"
+    elif "fuzz_minutes" in options:
+        yield "only random graphs ran"
+    elif options.get("case"):
+        yield "filtered with --case"
+    elif options.get("level") == "smoke":
+        yield "smoke level only"
+    elif options.get("level") not in ("standard", "full"):
+        yield "not a run of the standard level"
+    if options.get("keyword"):
+        yield f"filtered with -k {_listed(options['keyword'])}"
+    if options.get("narrowed"):
+        yield f"filtered with {_listed(options['narrowed'])}"
+    if (shard := options.get("shard")) and "".join(str(shard).split()) != "1/1":
+        yield f"only shard {shard}"
+
+
+def _listed(value: object) -> str:
+    return clipped(", ".join(map(str, value)) if isinstance(value, list) else str(value), 80)

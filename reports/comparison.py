@@ -1,0 +1,149 @@
+"""What changed from one run to another, and which changes are regressions."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from edge_cts.reports.records import Record, Verdict
+from edge_cts.reports.runs import Run
+from edge_cts.reports.slowdowns import slowdowns
+from edge_cts.reports.summary import alerts
+
+# A smaller share of the bound counts as this much: an error can double there from the order of a sum alone.
+_DRIFT_FLOOR = 0.05
+_DELEGATION_SLACK = 0.05
+
+
+class Finding(Enum):
+    """In the order of a report. The value is the heading, and whether it is a regression."""
+
+    NEW_FAILURE = "New failures", True
+    NOW_SILENT = "Errors that became wrong results", True
+    NEWLY_DECLINED = "Newly declined: a silent fall back to the CPU", True
+    LESS_DELEGATED = "Models with less delegated", True
+    LESS_ACCURATE = "Accuracy drift: worse", True
+    SLOWER = "Slower", True
+    LOST = "Not run, since NEW is incomplete or lacks the backend", True
+    FIXED = "Fixed", False
+    FIXED_BY_DECLINING = "Fixed by declining", False
+    NEWLY_DELEGATED = "Newly delegated", False
+    MORE_ACCURATE = "Accuracy drift: better", False
+    FAILS_DIFFERENTLY = "Still failing, with another verdict", False
+    INCONCLUSIVE = "Too noisy to rule out a slowdown", False
+    UNJUDGED = "Invalid in one of the runs", False
+    REMOVED = "Only in OLD", False
+    ADDED = "Only in NEW", False
+
+    def __init__(self, heading: str, regression: bool) -> None:
+        self.heading, self.regression = heading, regression
+
+
+@dataclass(frozen=True)
+class Change:
+    finding: Finding
+    old: Record | None
+    new: Record | None
+    description: str
+
+    @property
+    def record(self) -> Record:
+        record = self.new or self.old
+        assert record is not None
+        return record
+
+
+@dataclass(frozen=True)
+class Comparison:
+    shared: int  # records that both runs hold
+    still_failing: int
+    changes: dict[Finding, list[Change]]  # only the findings that occur
+    notes: list[str]  # how the runs differ
+
+    @property
+    def regressions(self) -> int:
+        return sum(len(changes) for finding, changes in self.changes.items() if finding.regression)
+
+
+def compare_runs(old_run: Run, old: Sequence[Record], new_run: Run, new: Sequence[Record], drift: float) -> Comparison:
+    before, after = ({record.key: record for record in records} for records in (old, new))
+    pairs = [(before[key], record) for key, record in after.items() if key in before]
+    # Another seed gives other data, and so other errors.
+    factor = drift if old_run.seed == new_run.seed else math.inf
+    found = [change for pair in pairs for change in _changes(*pair, factor)]
+    found += [_added(record) for key, record in after.items() if key not in before]
+    found += [_removed(record, new_run) for key, record in before.items() if key not in after]
+    found.sort(key=lambda change: (change.record.setup, change.record.id))
+    for slowdown in slowdowns(old, new):
+        if slowdown.significant or slowdown.inconclusive:
+            finding = Finding.SLOWER if slowdown.significant else Finding.INCONCLUSIVE
+            found.append(Change(finding, before.get(slowdown.record.key), slowdown.record, slowdown.description))
+    changes = {finding: own for finding in Finding if (own := [each for each in found if each.finding is finding])}
+    still_failing = sum(first.verdict.failed and second.verdict.failed for first, second in pairs)
+    return Comparison(len(pairs), still_failing, changes, list(_notes(old_run, new_run)))
+
+
+def _changes(old: Record, new: Record, drift: float) -> Iterator[Change]:
+    if old.verdict is not new.verdict:
+        failure = new if new.verdict.failed else old
+        known = f" (known defect {failure.known_defect})" if failure.known_defect else ""
+        why = f": {new.headline}" if new.headline else ""
+        yield Change(_transition(old.verdict, new.verdict), old, new, f"{old.verdict} -> {new.verdict}{known}{why}")
+    elif new.verdict is Verdict.PASS:
+        # A case about operators passes only if they are delegated. A model passes if anything is.
+        is_model = "model" in new.tags or new.kind == "latency"
+        first, second = old.delegated, new.delegated
+        if is_model and first is not None and second is not None and first - second > _DELEGATION_SLACK:
+            yield Change(Finding.LESS_DELEGATED, old, new, f"{first:.0%} -> {second:.0%} of the nodes")
+        if worse := _drift(old, new, drift):
+            yield Change(Finding.LESS_ACCURATE, old, new, worse.format(old.metrics, new.metrics))
+        elif better := _drift(new, old, drift):
+            yield Change(Finding.MORE_ACCURATE, old, new, better.format(old.metrics, new.metrics))
+
+
+def _transition(old: Verdict, new: Verdict) -> Finding:
+    if new.failed and old.failed:
+        return Finding.NOW_SILENT if new is Verdict.WRONG_RESULT else Finding.FAILS_DIFFERENTLY
+    if new.failed:
+        return Finding.NEW_FAILURE
+    if Verdict.INVALID in (old, new):
+        return Finding.UNJUDGED
+    if old.failed:
+        return Finding.FIXED if new is Verdict.PASS else Finding.FIXED_BY_DECLINING
+    return Finding.NEWLY_DELEGATED if new is Verdict.PASS else Finding.NEWLY_DECLINED
+
+
+def _drift(better: Record, worse: Record, factor: float) -> str:
+    """How to describe it, if the error of `worse` is over `factor` times the other's."""
+    low, high = better.metrics, worse.metrics
+    if high.get("bound_used", 0) > factor * max(low.get("bound_used", math.inf), _DRIFT_FLOOR):
+        return "{0[bound_used]:.3g} -> {1[bound_used]:.3g} of the bound"
+    if low.get("sqnr_db", -math.inf) - high.get("sqnr_db", math.inf) > 20 * math.log10(factor):
+        return "SQNR against float {0[sqnr_db]:.1f} -> {1[sqnr_db]:.1f} dB"
+    return ""
+
+
+def _added(record: Record) -> Change:
+    if record.verdict.failed and not record.known_defect:
+        return Change(Finding.NEW_FAILURE, None, record, f"not in OLD -> {record.verdict}: {record.headline}")
+    return Change(Finding.ADDED, None, record, record.verdict.value)
+
+
+def _removed(record: Record, new_run: Run) -> Change:
+    lost = not new_run.complete or record.backend in new_run.not_run
+    return Change(Finding.LOST if lost else Finding.REMOVED, record, None, f"was {record.verdict}")
+
+
+def _notes(old: Run, new: Run) -> Iterator[str]:
+    first, second = (
+        {"edge-cts": run.suite_version, **run.versions, "instruction set": run.machine.get("instruction_set")}
+        | {"level": run.options.get("level")}
+        for run in (old, new)
+    )
+    for name, value in first.items():
+        if value and second.get(name) not in (None, value):
+            yield f"{name} {value} -> {second[name]}"
+    if old.seed != new.seed:
+        yield f"seed {old.seed} -> {new.seed}: the data differ, so accuracy is not compared"
+    for name, run in (("OLD", old), ("NEW", new)):
+        yield from (f"{name}: {alert}" for alert in alerts(run))

@@ -1,0 +1,52 @@
+"""Which operator, pass or lowering a record is about, and the Core ATen overloads that it gives evidence on."""
+
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from edge_cts.reports.records import Record
+
+
+class Topic(NamedTuple):
+    group: Literal["operator", "graph", "model", "pass", "lowering"]
+    name: str
+
+
+def topic_of(record: Record) -> Topic:
+    """A graph of several operators counts for none of them: its verdict does not say which one was at fault."""
+    path = record.id.split("/")
+    if record.is_check:
+        named = path[1:] or path
+        name = "/".join(named[:2]) if named[0] == record.backend else named[0]
+        return Topic("pass" if record.kind == "pass" else "lowering", name)
+    if "model" in record.tags or record.kind == "latency":
+        return Topic("model", record.id)
+    operators = {_base_name(op) for op in record.ops}
+    # As in conv2d/plain, opinfo/conv2d/3 and aten/add.Scalar.
+    for step in path[:2]:
+        if (name := _base_name(f"aten.{step}")) in operators:
+            return Topic("operator", name)
+    if len(operators) == 1:
+        return Topic("operator", operators.pop())
+    return Topic("graph", path[0])
+
+
+@cache
+def core_aten() -> dict[str, str]:
+    """Each Core ATen overload, from its name in `Record.ops` to its name in PyTorch's list."""
+    names = Path(__file__).with_name("core_aten.txt").read_text(encoding="utf-8").split()
+    return {f"aten.{name}" if "." in name else f"aten.{name}.default": name for name in names}
+
+
+def core_overloads(record: Record, topic: Topic) -> set[str]:
+    """A pass shows that the case's subject was delegated, and says nothing of the permute beside it."""
+    if topic.group != "operator":
+        return set()
+    core = core_aten()
+    return {core[op] for op in record.ops if op in core and _base_name(op) == topic.name}
+
+
+@cache
+def _base_name(op: str) -> str:
+    name = op.split(".")[1] if "." in op else op
+    return name if name.endswith("__") else name.removesuffix("_")

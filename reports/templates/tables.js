@@ -1,0 +1,88 @@
+// The operator matrix, and the coverage of Core ATen and of passes.
+
+const GROUP_TAGS = { graph: "graphs", model: "model", lowering: "lowering" };
+
+function matrixCell(members, filters) {
+  if (!members) return el("td.none", { title: "No case ran" }, "–");
+  const tally = tallyOf(members);
+  const present = Object.keys(SIGNS).filter((name) => tally[name]);
+  const words = present.map((name) => `${tally[name]} ${name}`).join(", ");
+  const counts = present.map((name) => el(`span.${name}`, `${SIGNS[name]} ${whole(tally[name])}`));
+  const link = { href: address({ ...filters, at: "cases" }), title: words, "aria-label": words };
+  return el(tally.failed ? "td.has-failures" : "td", el("a", link, el("span.counts", counts), bar(tally)));
+}
+
+// A column is {heading, holds: its key in `columnOf`, filters}. Rows with the most failures come first.
+function matrix(corner, members, matches, columns, columnOf) {
+  const wanted = new Set(matches.map((record) => record.topic));
+  const rows = [...grouped(members, (record) => record.topic)]
+    .filter(([topic]) => wanted.has(topic))
+    .map(([topic, own]) => ({ topic, own, failed: tallyOf(own).failed }));
+  if (!rows.length) return empty("Nothing matches.");
+  const filters = currentFilters();
+  const byName = filters.sort === "name";
+  rows.sort((a, b) => (byName ? 0 : b.failed - a.failed) || byText(a.topic.name, b.topic.name));
+  const body = el("tbody");
+  const drawRow = ({ topic, own }) => {
+    const cells = grouped(own, columnOf);
+    const tag = GROUP_TAGS[topic.group];
+    return el(
+      "tr",
+      el("th", { scope: "row" }, el("span.name", topic.name), " ", tag && el("span.tag", tag)),
+      columns.map((column) => matrixCell(cells.get(column.holds), { ...column.filters, topic: topic.name })),
+    );
+  };
+  const more = paged(rows, 15, body, drawRow, 1000);
+  const resort = () => change({ sort: byName ? "" : "name" });
+  const head = el("thead", el("tr", el("th", corner), columns.map(({ heading }) => el("th", { scope: "col" }, heading))));
+  return [
+    legend(),
+    el("div.card", el("table.matrix", head, body)),
+    more,
+    el("button", { type: "button", click: resort }, byName ? "Sort by failures" : "Sort by name"),
+  ];
+}
+
+function drawOperators({ ran, matches }) {
+  const cases = ran.filter((record) => record.part === "cases");
+  const columns = bySetup(cases).map(([setup]) => ({
+    heading: setupName(setup),
+    holds: setup,
+    filters: { setup: setup.label },
+  }));
+  return matrix("Operator", cases, matches, columns, (record) => record.setup);
+}
+
+function drawPasses({ ran, matches }) {
+  const checks = ran.filter(isCheck);
+  const present = new Set(checks.map((record) => record.part));
+  const columns = Object.entries({ checks: "Implementations under test", references: "The suite's reference" })
+    .filter(([part]) => present.has(part))
+    .map(([part, heading]) => ({ heading, holds: part, filters: { backend: currentFilters().backend, part } }));
+  return matrix("Pass or lowering", checks, matches, columns, (record) => record.part);
+}
+
+const OVERLOAD_STANDINGS = { failed: "fail", passed: "pass", declined: "declined", absent: "no case" };
+
+function coverageOf(setup, members) {
+  const seen = new Map(data.coreAten.map((name) => [name, newTally()]));
+  for (const record of members) for (const name of record.core) seen.get(name)[record.standing] += 1;
+  // One failure outweighs any number of passes.
+  const standing = (name) => Object.keys(OVERLOAD_STANDINGS).find((each) => seen.get(name)[each]) ?? "absent";
+  const names = grouped(data.coreAten, standing);
+  const tally = Object.fromEntries([...names].map(([name, own]) => [name, own.length]));
+  const order = ["passed", "declined", "failed", "absent"];
+  const label = (name) => el(`span.${name}`, `${SIGNS[name] ?? "–"} ${tally[name] ?? 0} ${OVERLOAD_STANDINGS[name]}`);
+  const link = (overload) => el("a.name", { href: address({ setup: setup.label, overload, at: "cases" }) }, overload);
+  const listing = (name) =>
+    el("p.overloads", label(name), ": ", names.get(name).map((each) => [name === "absent" ? el("span.name", each) : link(each), " "]));
+  return disclosure(
+    [el("span.title", setupName(setup)), bar(tally, order), el("span.counts", order.map(label), `of ${data.coreAten.length}`)],
+    () => Object.keys(OVERLOAD_STANDINGS).filter((name) => names.has(name)).map(listing),
+  );
+}
+
+function drawCoverage({ ran }) {
+  const groups = bySetup(ran.filter((record) => record.part === "cases"));
+  return groups.length ? el("div.card", groups.map((group) => coverageOf(...group))) : empty("Nothing matches.");
+}
