@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from edge_cts.commands import check, doctor, fuzz, report, run
+from edge_cts.commands import check, compare, doctor, fuzz, report, run
 from edge_cts.conformance.errors import UsageError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.command()(check.check)
 app.command()(doctor.doctor)
 app.command()(fuzz.fuzz)
 app.command()(report.report)
+app.command()(compare.compare)
 
 
 def main() -> None:
