@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from edge_cts.reports.records import Record, Setup, Verdict
 from edge_cts.reports.runs import Run
-from edge_cts.reports.summary import is_emulated
+from edge_cts.reports.summary import is_emulated, short_names
 from edge_cts.reports.text import clipped, counted
 
 Outcome = Literal["yes", "no", "unproven"]
@@ -17,7 +17,7 @@ _PARTS: dict[Part, str] = {
     "cases": "",
     "benchmarks": "benchmarks",
     "checks": "passes and lowerings",
-    "references": "the suite's references",
+    "references": "reference passes",
 }
 _INCOMPLETE = "the run is incomplete"
 _ONLY_MODELS = "only the given models ran"
@@ -30,14 +30,11 @@ class Row:
 
     part: Part
     setup: Setup
+    label: str = ""
     counts: Counter[Verdict] = field(default_factory=Counter)
     known: int = 0
     emulated: bool = False
     limits: list[str] = field(default_factory=list)
-
-    @property
-    def label(self) -> str:
-        return " ".join(filter(None, (str(self.setup._replace(backend="")), _PARTS[self.part])))
 
     @property
     def passed(self) -> int:
@@ -65,6 +62,12 @@ class Answer:
     limits: list[str]  # what keeps the run from speaking for the backend as a whole
     rows: list[Row]
 
+    @property
+    def options(self) -> str:
+        """Such as `soc=SM8650`, where all rows ran with the same. Otherwise the rows' labels have them."""
+        distinct = {row.setup.options for row in self.rows if row.setup.precision}
+        return " ".join(map("=".join, distinct.pop())) if len(distinct) == 1 else ""
+
 
 def answers(run: Run, records: Iterable[Record]) -> list[Answer]:
     """One for each backend of the run, even if it has no record."""
@@ -76,8 +79,10 @@ def answers(run: Run, records: Iterable[Record]) -> list[Answer]:
         row.counts[record.verdict] += 1
         row.known += bool(record.verdict.failed and record.known_defect)
         row.emulated |= not record.is_check and is_emulated(run, record)
+    names = short_names(setup for _, setup in rows)
     by_backend: dict[str, list[Row]] = {name: [] for name in run.backends}
     for row in sorted(rows.values(), key=lambda row: (list(_PARTS).index(row.part), row.setup)):
+        row.label = f"{names[row.setup]} {_PARTS[row.part]}".strip()
         row.limits = list(_limits_of_row(run, row)) if row.part == "cases" else []
         by_backend.setdefault(row.setup.backend, []).append(row)
     return [_answer(run, backend, own) for backend, own in sorted(by_backend.items())]
@@ -91,11 +96,10 @@ def part_of(record: Record) -> Part:
 
 def _answer(run: Run, backend: str, rows: list[Row]) -> Answer:
     cases = [row for row in rows if row.part == "cases"]
-    own = [row for row in rows if row.part != "references"]
-    limits = list(_limits(run, rows, cases))
+    limits = list(_limits(run, cases))
     passed, declined = sum(row.passed for row in cases), sum(row.declined for row in cases)
-    if any(row.failed for row in own):
-        return Answer(backend, "no", "No", _failures(own), limits, rows)
+    if any(row.failed for row in rows):
+        return Answer(backend, "no", "No", _failures(rows), limits, rows)
     took = f"{counted(passed, 'case')} passed and none failed." if passed else "No case passed, and none failed."
     took += f" It declined {declined:,} ({declined / (passed + declined):.0%})." if declined else ""
     if limits == [_ONLY_MODELS] and all(row.passed == row.counts.total() for row in cases):
@@ -114,7 +118,7 @@ def _failures(rows: Sequence[Row]) -> str:
     return f"{counted(failed, 'case')} failed: {how}.{news}"
 
 
-def _limits(run: Run, rows: Sequence[Row], cases: Sequence[Row]) -> Iterator[str]:
+def _limits(run: Run, cases: Sequence[Row]) -> Iterator[str]:
     if not run.complete:
         yield _INCOMPLETE
     if not cases:
@@ -125,8 +129,6 @@ def _limits(run: Run, rows: Sequence[Row], cases: Sequence[Row]) -> Iterator[str
             affected[limit].append(row.label)
     for limit, labels in affected.items():
         yield limit if len(labels) == len(cases) else f"{limit} ({', '.join(labels)})"
-    if faulty := sum(row.failed for row in rows if row.part == "references"):
-        yield f"the suite's own references failed {counted(faulty, 'check')}"
 
 
 def _limits_of_row(run: Run, row: Row) -> Iterator[str]:

@@ -73,9 +73,7 @@ def _example_order(record: Record) -> tuple[bool, int, int, str]:
 
 
 def _symptom(record: Record) -> str:
-    topic = topic_of(record)
-    where = f"{topic.name} graphs" if topic.group == "graph" else topic.name
-    where += f" ({record.implementation})" if record.implementation else ""
+    where = topic_of(record).name + (f" ({record.implementation})" if record.implementation else "")
     if record.verdict is Verdict.WRONG_RESULT:
         if record.blame == "quantizer":
             return f"The quantizer spoils {where}"

@@ -7,7 +7,7 @@ from edge_cts.reports.answers import Answer, answers
 from edge_cts.reports.causes import Cause, group_failures, worst_element
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import Run
-from edge_cts.reports.summary import alerts, conditions, cost_text, is_emulated, latency_text, provenance
+from edge_cts.reports.summary import alerts, conditions, cost_text, has_latency, latency_text, provenance
 from edge_cts.reports.text import clipped, counted, printable
 
 SUMMARY_LIMIT = 2**20  # bytes that GitHub takes from one step
@@ -66,7 +66,7 @@ def _blocks(run: Run, records: Sequence[Record]) -> Iterator[str]:
 
 
 def _answer(answer: Answer) -> Iterator[str]:
-    yield f"## {_MARKS[answer.outcome]} {escaped(answer.backend)}: {answer.headline}"
+    yield f"## {_MARKS[answer.outcome]} {escaped(f'{answer.backend} {answer.options}')}: {answer.headline}"
     yield answer.reason + (f" **Limits: {'; '.join(map(escaped, answer.limits))}.**" if answer.limits else "")
     lines = ["| | Passed | Declined | Failed | of them known | Invalid |", "| --- |" + " ---: |" * 5]
     for row in answer.rows:
@@ -95,8 +95,7 @@ def _timings(run: Run, records: Sequence[Record]) -> Iterator[str]:
     measured = [
         (record, text)
         for record in records
-        if not record.verdict.failed
-        and (text := cost_text(record) if is_emulated(run, record) else latency_text(record))
+        if (text := latency_text(record) if has_latency(run, record) else cost_text(record))
     ]
     if measured:
         yield "## Speed"

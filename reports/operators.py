@@ -28,7 +28,7 @@ def topic_of(record: Record) -> Topic:
             return Topic("operator", name)
     if len(operators) == 1:
         return Topic("operator", operators.pop())
-    return Topic("graph", path[0])
+    return Topic("graph", f"{path[0]}/*" if path[1:] else record.id)
 
 
 @cache

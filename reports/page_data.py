@@ -6,6 +6,7 @@ Records are columns, and repeated values are indices into tables, so that 50,000
 import base64
 import gzip
 import json
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from edge_cts.reports.causes import Cause, worst_element
 from edge_cts.reports.operators import core_aten, core_overloads, topic_of
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import Run
-from edge_cts.reports.summary import cost_text, is_emulated
+from edge_cts.reports.summary import cost_text, has_latency, is_emulated, short_names
 from edge_cts.reports.text import clipped, printable
 
 _NUMBERS = ("bound_used", "max_error", "relative_rms_error", "sqnr_db")
@@ -54,11 +55,7 @@ def page_data(run: Run, records: Sequence[Record], causes: Sequence[Cause]) -> d
             "delegated": _tabled(_short(record.delegated) for record in ordered),
         },
         "numbers": {name: [_short(record.metrics.get(name)) for record in ordered] for name in _NUMBERS},
-        "timed": {
-            index: record.metrics
-            for index, record in enumerate(ordered)
-            if record.metrics.get("latency_ms", 0) > 0 and not record.verdict.failed and not is_emulated(run, record)
-        },
+        "timed": {index: record.metrics for index, record in enumerate(ordered) if has_latency(run, record)},
         "costs": {index: cost for index, record in enumerate(ordered) if (cost := cost_text(record))},
         "logs": _compressed(logs),
     }
@@ -75,9 +72,9 @@ def _setups(run: Run, records: Sequence[Record]) -> dict[str, list[Any]]:
     emulated: dict[int, bool] = defaultdict(bool)
     for index, record in zip(column["index"], records, strict=True):
         emulated[index] |= is_emulated(run, record)
+    names = short_names(column["table"])
     column["table"] = [
-        setup._asdict()
-        | {"options": " ".join(map("=".join, setup.options)), "label": str(setup), "emulated": emulated[index]}
+        setup._asdict() | {"label": str(setup), "short": names[setup], "emulated": emulated[index]}
         for index, setup in enumerate(column["table"])
     ]
     return column
@@ -94,7 +91,11 @@ def _around_id(record: Record) -> tuple[str, ...]:
 
 
 def _short(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.4g}")
+    """Four digits, unless that would put an error just beyond its bound onto it."""
+    if value is None or not math.isfinite(value):
+        return None
+    rounded = float(f"{value:.4g}")
+    return value if rounded == 1 else rounded
 
 
 def _compressed(logs: dict[int, str]) -> str:

@@ -26,6 +26,7 @@ class BackendInfo(BaseModel):
     versions: dict[str, str] = {}
     emulated: bool = False
     emulation_note: str = ""
+    native_kernels: bool = False  # though emulated, other kernels run natively in place of its own, and can be timed
     start_method: str = "fork"
     fallback: str | None = None
     delegates: bool = True

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC
 
-from edge_cts.reports.records import Record, Verdict
+from edge_cts.reports.records import Record, Setup, Verdict
 from edge_cts.reports.runs import Run
 
 
@@ -17,9 +17,34 @@ def count_verdicts(records: Iterable[Record]) -> dict[str, Counter[Verdict]]:
     return dict(sorted(counts.items()))
 
 
+def short_names(setups: Iterable[Setup]) -> dict[Setup, str]:
+    """Without the backend, and without what goes without saying: the host alone, and options that never vary."""
+    distinct = set(setups)
+    only_host = all(setup.target in ("host", "") for setup in distinct)
+    option_sets = Counter(backend for backend, _ in {(s.backend, s.options) for s in distinct if s.precision})
+    return {
+        setup: str(
+            setup._replace(
+                backend="",
+                target="" if only_host else setup.target,
+                options=setup.options if option_sets[setup.backend] > 1 else (),
+            )
+        )
+        for setup in distinct
+    }
+
+
 def is_emulated(run: Run, record: Record) -> bool:
     target = run.targets.get(record.target or "")
     return record.emulated or bool(target and target.emulated)
+
+
+def has_latency(run: Run, record: Record) -> bool:
+    """An emulator's time is no latency, and nor is the time of a wrong result."""
+    if record.verdict.failed or record.metrics.get("latency_ms", 0) <= 0:
+        return False
+    backend, target = run.backends.get(record.backend), run.targets.get(record.target or "")
+    return not (target and target.emulated) and (not record.emulated or bool(backend and backend.native_kernels))
 
 
 def alerts(run: Run) -> list[str]:
@@ -51,9 +76,8 @@ def provenance(run: Run) -> str:
 
 
 def latency_text(record: Record) -> str:
-    """Empty for an emulator, whose time is no latency."""
     metrics = record.metrics
-    if record.emulated or "latency_ms" not in metrics:
+    if "latency_ms" not in metrics:
         return ""
     text = f"{metrics['latency_ms']:.4g} ms"
     if {"latency_low_ms", "latency_high_ms"} <= metrics.keys():
@@ -61,6 +85,7 @@ def latency_text(record: Record) -> str:
     text += f" against eager's {metrics['eager_ms']:.4g} ms" if "eager_ms" in metrics else ""
     notes = _filled({"speedup": "{:.2g}x its speed", "threads": "threads: {:.0f}"}, metrics)
     notes += ["noisy"] if metrics.get("noisy") else []
+    notes += ["on stand-in kernels, not the backend's own"] if record.emulated else []
     return f"{text} ({', '.join(notes)})" if notes else text
 
 

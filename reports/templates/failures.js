@@ -12,7 +12,7 @@ function copyable(text) {
 
 function errorText(record) {
   const forms = {
-    bound_used: (text) => `${text} of the bound`,
+    bound_used: (text) => `${text} × the bound`,
     max_error: (text) => `largest ${text}`,
     relative_rms_error: (text) => `relative RMS ${text}`,
     sqnr_db: (text) => `SQNR against float ${text} dB`,
@@ -31,8 +31,8 @@ function recordFacts(record) {
   const command = record.command.join(record.id);
   const worst = data.worst[record.index];
   const facts = {
-    Case: [el("span.name", record.id), " on ", setupName(record.setup)],
-    [record.cause ? "Symptom" : "Why"]: record.headline,
+    Case: [el("span.name", record.id), ` on ${record.setup.label}`, record.setup.emulated && ", emulated"],
+    [record.cause ? "Symptom" : "Why"]: worst ? record.headline.replace(/; worst at .*/, "") : record.headline,
     "Worst element": worst && el("code", worst),
     Culprit: record.cause && (record.culprit ? el("code", record.culprit) : el("span.soft", "not diagnosed")),
     Blame: record.blame,

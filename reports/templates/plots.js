@@ -46,7 +46,8 @@ function drawAccuracy({ matches }) {
   const used = (record) => metric(record, "bound_used");
   const measured = matches.filter((record) => record.part === "cases" && used(record) !== null);
   if (!measured.length) return empty("No case that matches has a measured error.");
-  const closest = measured.filter((record) => record.standing === "passed" && used(record) > 0);
+  // The bound of a random operator is its range, which it is meant to fill.
+  const closest = measured.filter((record) => record.verdict === "pass" && used(record) && !record.tags.includes("random"));
   closest.sort((a, b) => used(b) - used(a));
   const line = (record) => recordLine(record, el("span.number", `${figure(used(record))} of the bound`));
   return [
@@ -77,7 +78,12 @@ function timingRow(record, { ticks, at }) {
   );
   const number = (value, unit, from, to) =>
     el("td.number", value ? figure(value) + unit : "–", from && to ? el("div.hint", `${figure(from)} to ${figure(to)}`) : "");
-  const tags = [time.threads && counted(time.threads, "thread"), time.noisy && "noisy", record.standing === "declined" && "declined"];
+  const tags = [
+    time.threads && counted(time.threads, "thread"),
+    time.noisy && "noisy",
+    record.standing === "declined" && "declined",
+    record.setup.emulated && "stand-in kernels",
+  ];
   const name = [el("span.name", record.id), tags.filter(Boolean).map((tag) => [" ", el("span.tag", tag)])];
   return el(
     "tr",

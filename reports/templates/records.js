@@ -76,6 +76,5 @@ function bySetup(members) {
 }
 
 function setupName(setup) {
-  const rest = setup.label.slice(setup.backend.length);
-  return [el("b", setup.backend), rest, setup.emulated && [" ", el("span.tag", "emulated")]];
+  return [el("b", { title: setup.label }, setup.backend), ` ${setup.short}`, setup.emulated && [" ", el("span.tag", "emulated")]];
 }

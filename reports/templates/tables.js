@@ -28,7 +28,7 @@ function matrix(corner, members, matches, columns, columnOf) {
     const tag = GROUP_TAGS[topic.group];
     return el(
       "tr",
-      el("th", { scope: "row" }, el("span.name", topic.name), " ", tag && el("span.tag", tag)),
+      el("th", { scope: "row" }, el("span.name", topic.name.split(/(?<=[_/])/).map((piece) => [piece, el("wbr")])), " ", tag && el("span.tag", tag)),
       columns.map((column) => matrixCell(cells.get(column.holds), { ...column.filters, topic: topic.name })),
     );
   };
@@ -37,7 +37,7 @@ function matrix(corner, members, matches, columns, columnOf) {
   const head = el("thead", el("tr", el("th", corner), columns.map(({ heading }) => el("th", { scope: "col" }, heading))));
   return [
     legend(),
-    el("div.card", el("table.matrix", head, body)),
+    el("div.card.scrolling", el("table.matrix", head, body)),
     more,
     el("button", { type: "button", click: resort }, byName ? "Sort by failures" : "Sort by name"),
   ];
@@ -62,7 +62,7 @@ function drawPasses({ ran, matches }) {
   return matrix("Pass or lowering", checks, matches, columns, (record) => record.part);
 }
 
-const OVERLOAD_STANDINGS = { failed: "fail", passed: "pass", declined: "declined", absent: "no case" };
+const OVERLOAD_STANDINGS = { failed: "with a failure", passed: "pass", declined: "declined", absent: "no case" };
 
 function coverageOf(setup, members) {
   const seen = new Map(data.coreAten.map((name) => [name, newTally()]));
@@ -72,17 +72,24 @@ function coverageOf(setup, members) {
   const names = grouped(data.coreAten, standing);
   const tally = Object.fromEntries([...names].map(([name, own]) => [name, own.length]));
   const order = ["passed", "declined", "failed", "absent"];
-  const label = (name) => el(`span.${name}`, `${SIGNS[name] ?? "–"} ${tally[name] ?? 0} ${OVERLOAD_STANDINGS[name]}`);
-  const link = (overload) => el("a.name", { href: address({ setup: setup.label, overload, at: "cases" }) }, overload);
+  const label = (name) =>
+    el(tally[name] ? `span.${name}` : "span.none", `${SIGNS[name] ?? "·"} ${tally[name] ?? 0} ${OVERLOAD_STANDINGS[name]}`);
+  function link(overload) {
+    const { passed, failed } = seen.get(overload);
+    const href = address({ setup: setup.label, overload, at: "cases" });
+    return el("a.name", { href }, overload, failed > 0 && el("span.soft", `\u00a0${failed}/${passed + failed}`));
+  }
   const listing = (name) =>
     el("p.overloads", label(name), ": ", names.get(name).map((each) => [name === "absent" ? el("span.name", each) : link(each), " "]));
   return disclosure(
-    [el("span.title", setupName(setup)), bar(tally, order), el("span.counts", order.map(label), `of ${data.coreAten.length}`)],
+    [el("span.title", setupName(setup)), bar(tally, order), el("span.counts", order.map(label))],
     () => Object.keys(OVERLOAD_STANDINGS).filter((name) => names.has(name)).map(listing),
   );
 }
 
 function drawCoverage({ ran }) {
   const groups = bySetup(ran.filter((record) => record.part === "cases"));
-  return groups.length ? el("div.card", groups.map((group) => coverageOf(...group))) : empty("Nothing matches.");
+  if (!groups.length) return empty("Nothing matches.");
+  const note = `Of ${data.coreAten.length} overloads. Open a row for their names, and how many of the cases taken failed.`;
+  return [el("p", note), el("div.card", groups.map((group) => coverageOf(...group)))];
 }
