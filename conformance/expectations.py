@@ -1,10 +1,8 @@
 """Known defects as data: the shipped ones in known_defects/, and a vendor's own, in the same TOML format."""
 
-import difflib
 import fnmatch
 import glob
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -12,15 +10,22 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import tomli_w
-from packaging.specifiers import SpecifierSet
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from edge_cts.conformance.errors import UsageError
+from edge_cts.reports import toml_files
 from edge_cts.reports.records import Record
 
 SHIPPED = Path(__file__).parent / "known_defects"
 FORMAT_VERSION = 1
-_SIZE_LIMIT = 8 * 2**20
+
+
+def _version_range(text: str) -> str:
+    try:
+        return str(SpecifierSet(text))
+    except InvalidSpecifier:
+        raise ValueError(f'must be a range of versions, such as "<1.6" or "==1.5.1", not {text!r}') from None
 
 
 class KnownDefect(BaseModel):
@@ -28,16 +33,19 @@ class KnownDefect(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    cause: str
+    cause: Annotated[str, Field(examples=['"gelu_approximate"'])]
     summary: str = ""
-    backend: str
-    verdict: Literal["wrong-result", "lowering-error", "load-error", "run-error", "crash", "timeout"]
-    cases: Annotated[tuple[str, ...], Field(min_length=1)]
+    backend: Annotated[str, Field(examples=['"xnnpack"'])]
+    verdict: Annotated[
+        Literal["wrong-result", "lowering-error", "load-error", "run-error", "crash", "timeout"],
+        Field(examples=['"wrong-result"']),
+    ]
+    cases: Annotated[tuple[str, ...], Field(min_length=1, examples=['["gelu/*"]'])]
     symptom: re.Pattern[str] | None = None
     precisions: tuple[Literal["fp32", "fp16", "int8", "int8-dynamic", "16a8w", "16a4w"], ...] = ()
     targets: tuple[str, ...] = ()
     implementation: str | None = None
-    versions: dict[str, Annotated[str, AfterValidator(lambda text: str(SpecifierSet(text)))]] = {}
+    versions: dict[str, Annotated[str, AfterValidator(_version_range)]] = {}
     machine_dependent: bool = False  # a case that passes is then no news
 
     @cached_property
@@ -80,36 +88,9 @@ def shipped_defects() -> list[KnownDefect]:
 
 def read_expectations(path: Path) -> list[KnownDefect]:
     try:
-        if path.stat().st_size > _SIZE_LIMIT:
-            raise UsageError(f"{path}: an expectations file may not exceed {_SIZE_LIMIT // 2**20} MB")
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path}: it is not UTF-8 text, which TOML requires; save it as UTF-8") from error
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path}: bad TOML: {error}") from error
-    if isinstance(version := content.get("format"), int) and version > FORMAT_VERSION:
-        raise UsageError(f"{path}: it has format {version}, and this edge-cts reads up to {FORMAT_VERSION}; upgrade")
-    try:
-        return _File.model_validate(content).defect
-    except ValidationError as error:
-        raise UsageError(f"{path}: {_explain(error)}") from error
-
-
-def _explain(error: ValidationError) -> str:
-    # A misspelt key also leaves the right one missing; the misspelling is the cause.
-    problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    where = " ".join(str(step + 1) if isinstance(step, int) else step for step in problem["loc"])
-    if problem["type"] == "extra_forbidden":
-        keys = [*KnownDefect.model_fields, *_File.model_fields]
-        close = difflib.get_close_matches(str(problem["loc"][-1]).lower(), keys, n=2, cutoff=0.7)
-        return f"{where}: unknown key; " + (
-            f"did you mean {' or '.join(close)}?" if close else f"known are {', '.join(keys)}"
-        )
-    if problem["type"] in ("tuple_type", "list_type"):
-        return f"{where}: must be a list, " + ("written [[defect]]" if where == "defect" else 'such as ["a", "b"]')
-    return f"{where}: {problem['msg'][0].lower()}{problem['msg'][1:]}"
+        return toml_files.parse(path, toml_files.read_bytes(path), _File, FORMAT_VERSION).defect
+    except toml_files.BadFile as error:
+        raise UsageError(str(error)) from error
 
 
 def no_longer_failing(defects: Iterable[KnownDefect], records: Iterable[Record]) -> dict[str, list[Record]]:
