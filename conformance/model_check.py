@@ -1,14 +1,12 @@
 """`edge-cts check`: a user's models through the pipeline. Known defects excuse nothing here."""
 
-import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
@@ -17,6 +15,7 @@ from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import select
 from edge_cts.conformance.harness.settings import Settings, default_results_folder, ensure_folder, new_run
 from edge_cts.conformance.model_files import model_case
+from edge_cts.conformance.progress import progress
 from edge_cts.conformance.sources import Address
 from edge_cts.reports.html import write_html
 from edge_cts.reports.records import Verdict
@@ -37,24 +36,24 @@ def check_models(
     explain: bool,
 ) -> int:
     """Gives the exit status."""
-    addresses = _addresses(models)
+    addresses = model_addresses(models)
     if explain and backends and _EXPLAINED not in backends:
         raise UsageError(f"--explain knows the partitioner of {_EXPLAINED} only; add that backend")
     for folder in filter(None, (results, settings.save_failures)):
         ensure_folder(folder)
     console = Console(highlight=False)
     with Runner(settings) as runner:
-        with _progress("Starting the backends and reading the models", logged=False):
+        with progress("Starting the backends and reading the models", logged=False):
             selection = select(runner, backends, precisions)
             for address in addresses:
-                _refuse_if_unreadable(runner, selection.pairs[0][0], address)
+                refuse_if_unreadable(runner, selection.pairs[0][0], address)
         run = new_run(settings, {"models": list(models), "backend": list(backends), "precision": list(precisions)})
         run.describe(selection.backends, selection.not_run)
         writer = ResultsWriter(results or default_results_folder(), run)
         work = list(itertools.product(addresses, selection.pairs))
         try:
             for number, (address, (backend, precision)) in enumerate(work, 1):
-                with _progress(f"[{number}/{len(work)}] Checking {address.id} on {backend} {precision}"):
+                with progress(f"[{number}/{len(work)}] Checking {address.id} on {backend} {precision}"):
                     record, _ = runner.run_timed(address, backend, precision, threads)
                 writer.append(record)
                 print_record(console, record)
@@ -71,7 +70,7 @@ def check_models(
     return int(any(record.verdict.failed for record in writer.records))
 
 
-def _addresses(models: Sequence[str]) -> list[Address]:
+def model_addresses(models: Sequence[str]) -> list[Address]:
     found: dict[str, Address] = {}
     for model in dict.fromkeys(models):
         case_id = model_case(model).id
@@ -81,7 +80,7 @@ def _addresses(models: Sequence[str]) -> list[Address]:
     return list(found.values())
 
 
-def _refuse_if_unreadable(runner: Runner, backend: str, address: Address) -> None:
+def refuse_if_unreadable(runner: Runner, backend: str, address: Address) -> None:
     reply = runner.process(backend).call(partial(_read, address))
     if not reply.ok:
         raise UsageError(f"{address.model}: cannot read it: {reply.error or reply.death or 'it took too long'}")
@@ -98,18 +97,3 @@ def _explain(spec: BackendSpec, address: Address, precision: str, seed: int) -> 
     model = at_precision(address.case().model(seed), backend, precision)
     program, _ = backend.export(model.module, model.inputs[0], model.dynamic_shapes, precision)
     return explain(program, precision)
-
-
-@contextlib.contextmanager
-def _progress(doing: str, logged: bool = True) -> Iterator[None]:
-    """A spinner with the time taken on a terminal, and a line in a log."""
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        if logged:
-            console.print(plain(doing), soft_wrap=True)
-        yield
-        return
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
-        progress.add_task(doing, total=None)
-        yield
