@@ -13,7 +13,7 @@ from torch._export.verifier import Verifier
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 
-__all__ = ["from_aten", "operator_name", "to_aten"]
+__all__ = ["call_aten", "convert_module", "from_aten", "operator_name", "to_aten"]
 
 # The edge dialect has its own operators for those that take a layout, and gives it as an order of dimensions.
 _DIM_ORDER_OPS = {
@@ -41,7 +41,7 @@ def operator_name(node: Node) -> str:
 
 def to_aten(program: ExportedProgram) -> ExportedProgram:
     """A copy of an edge program that calls ATen operators. It shares the original's tensors."""
-    return _convert(program, _call_aten, [_AtenVerifier])
+    return _convert(program, call_aten, [_AtenVerifier])
 
 
 def from_aten(program: ExportedProgram, like: ExportedProgram) -> ExportedProgram:
@@ -49,7 +49,8 @@ def from_aten(program: ExportedProgram, like: ExportedProgram) -> ExportedProgra
     return _convert(program, _call_edge, like.verifiers)
 
 
-def _call_aten(node: Node) -> None:
+def call_aten(node: Node) -> None:
+    """Make one node call the ATen operator that its edge operator stands for."""
     if not isinstance(node.target, EdgeOpOverload):
         return
     edge_op, op = node.target, node.target._op
@@ -73,7 +74,7 @@ def _call_edge(node: Node) -> None:
 
 
 def _convert(program: ExportedProgram, retarget: Callable[[Node], None], verifiers: Any) -> ExportedProgram:
-    module = _convert_module(program.graph_module, retarget)
+    module = convert_module(program.graph_module, retarget)
     return ExportedProgram(
         root=module,
         graph=module.graph,
@@ -87,7 +88,8 @@ def _convert(program: ExportedProgram, retarget: Callable[[Node], None], verifie
     )
 
 
-def _convert_module(module: GraphModule, retarget: Callable[[Node], None]) -> GraphModule:
+def convert_module(module: GraphModule, retarget: Callable[[Node], None]) -> GraphModule:
+    """A copy of a module and of the graphs nested in it, with `retarget` applied to each node."""
     graph = Graph()
     copies: dict[Node, Node] = {}
     attributes = {}
@@ -97,7 +99,7 @@ def _convert_module(module: GraphModule, retarget: Callable[[Node], None]) -> Gr
         retarget(copies[node])
         if node.op == "get_attr":
             held = operator.attrgetter(node.target)(module)
-            attributes[node.target] = _convert_module(held, retarget) if isinstance(held, GraphModule) else held
+            attributes[node.target] = convert_module(held, retarget) if isinstance(held, GraphModule) else held
     converted = GraphModule(attributes, graph)
     converted.meta.update(module.meta)
     return converted

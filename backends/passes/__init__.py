@@ -1,0 +1,1 @@
+"""Watches ExecuTorch's real passes at work, and gives their graphs as ATen graphs that hide nothing in metadata."""

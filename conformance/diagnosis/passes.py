@@ -1,0 +1,156 @@
+"""Names the first pass of a real lowering that changes a model's results, or raises. docs/passes.md has the rules."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from edge_cts.backends.base import Backend
+from edge_cts.conformance.case import Case
+from edge_cts.conformance.errors import first_line
+from edge_cts.conformance.harness import stages
+from edge_cts.conformance.harness.preparation import at_precision
+from edge_cts.conformance.harness.stages import Stage
+from edge_cts.reference.equivalence import Behaviour, compare
+
+if TYPE_CHECKING:  # a controller reads traces without importing ExecuTorch
+    from edge_cts.backends.passes.observing import Observation, View
+
+__all__ = ["PassStep", "PassTrace", "trace_passes"]
+
+Status = Literal["same", "changed", "raised", "undetermined"]
+
+# The passes whose metadata is spelled out, or means nothing to a graph's results.
+_UNDERSTOOD = tuple(
+    f"executorch.{name}." for name in ("exir", "backends.transforms", "backends.xnnpack", "backends.qualcomm")
+)
+_WRITTEN_BY_TRACING = {
+    *(
+        "val",
+        "tensor_meta",
+        "example_value",
+        "unbacked_bindings",
+        "eager_input_vals",
+        "seq_nr",
+        "custom",
+        "debug_handle",
+    ),
+    *("from_node", "original_aten", "torch_fn", "source_fn_stack", "nn_module_stack", "stack_trace"),
+}
+
+
+@dataclass(frozen=True)
+class PassStep:
+    """One run of a pass. A delegate's passes run once for each partition."""
+
+    name: str
+    fired: bool  # it changed the graph, its weights or its tags, or it raised
+    status: Status
+    detail: str = ""
+    module: str = ""  # that defines the pass
+    in_delegate: bool = False
+
+
+@dataclass(frozen=True)
+class PassTrace:
+    passes: Sequence[PassStep]
+    error: str = ""  # what ended the lowering outside any pass, so that later passes never ran
+
+    @property
+    def first_wrong(self) -> PassStep | None:
+        return next((step for step in self.passes if step.status in ("changed", "raised")), None)
+
+    @property
+    def undetermined(self) -> list[PassStep]:
+        return [step for step in self.passes if step.status == "undetermined"]
+
+    @property
+    def cleared(self) -> bool:
+        """Every pass ran, and each is known to have kept the results."""
+        return bool(self.passes) and not self.error and all(step.status == "same" for step in self.passes)
+
+
+def trace_passes(
+    case: Case, backend: Backend, precision: str, seed: int, until: Callable[[Sequence[PassStep]], bool] | None = None
+) -> PassTrace:
+    """Call it in a child process. The fact `current_pass` holds a pass's name while it runs, and is None otherwise.
+
+    No builder of XNNPACK or QNN makes a delegate, and nothing is compiled. The trace ends at the first wrong pass, or,
+    if `until` is given, when that says so of the steps so far.
+    """
+    from edge_cts.backends.passes.observing import Finished, observe_passes
+
+    stages.enter(Stage.PREPARE)
+    model = at_precision(case.model(seed), backend, precision)
+    judge = _Judge()
+    steps: list[PassStep] = []
+    raised: list[BaseException] = []
+
+    def on_start(name: str) -> bool:
+        stages.note(current_pass=name)
+        return True
+
+    def on_pass(seen: "Observation") -> None:
+        stages.enter(Stage.JUDGE, current_pass=None)
+        steps.append(PassStep(seen.name, *judge.verdict(seen), seen.module, seen.in_delegate))
+        raised.extend(filter(None, [seen.error]))
+        stages.enter(Stage.LOWER)
+        if until(steps) if until else steps[-1].status in ("changed", "raised"):
+            raise Finished
+
+    stages.enter(Stage.LOWER)
+    error = ""
+    try:
+        observe_passes(backend, model.module, model.inputs, model.dynamic_shapes, precision, on_pass, on_start)
+    except Exception as failure:
+        error = "" if raised and steps[-1].status == "raised" else first_line(_root(failure))
+    stages.enter(Stage.JUDGE)
+    return PassTrace(steps, error)
+
+
+class _Judge:
+    def __init__(self) -> None:
+        self.latest: tuple[View, Behaviour] | None = None
+        self.foreign_metadata: set[str] = set()
+
+    def verdict(self, seen: "Observation") -> tuple[bool, Status, str]:
+        # Whatever goes wrong in here is the suite's own gap, and must accuse nobody.
+        side, fired = "before", True
+        try:
+            if seen.after is not None:
+                fired = seen.before.snapshot.fingerprint != seen.after.snapshot.fingerprint
+                self._note_metadata(seen.module, seen.before, seen.after)
+                if not fired:
+                    return False, "same", ""
+            before = self._behaviour(seen.before)
+            if seen.after is None:
+                assert seen.error is not None
+                return True, "raised", first_line(_root(seen.error))
+            side = "after"
+            after = self._behaviour(seen.after)
+            found = compare(before, after)
+        except Exception as error:
+            raised = f"it raised {first_line(_root(seen.error))}, but " if seen.error else ""
+            return fired, "undetermined", f"{raised}the graph {side} it cannot be evaluated: {first_line(error)}"
+        unread = self.foreign_metadata & (seen.before.snapshot.metadata_keys | seen.after.snapshot.metadata_keys)
+        if unread and found.status == "changed":
+            return True, "undetermined", f"the metadata {', '.join(sorted(unread))} may explain this: {found.detail}"
+        return True, found.status, found.detail
+
+    def _note_metadata(self, module: str, before: "View", after: "View") -> None:
+        """A vendor's pass may leave part of the meaning in tags of its own, as XNNPACK's and QNN's do."""
+        from edge_cts.backends.passes.snapshot import MEANINGFUL
+
+        if not module.startswith(_UNDERSTOOD):
+            written = after.snapshot.metadata_keys - before.snapshot.metadata_keys
+            self.foreign_metadata |= written - {*_WRITTEN_BY_TRACING, *MEANINGFUL}
+
+    def _behaviour(self, view: "View") -> Behaviour:
+        """One pass's result is usually the next one's input, and is then evaluated once."""
+        if self.latest is None or not self.latest[0].is_like(view):
+            self.latest = view, Behaviour(view.program, view.calls)
+        return self.latest[1]
+
+
+def _root(error: BaseException) -> BaseException:
+    """Pass managers wrap the exception that says what is wrong in one that only names the pass."""
+    return _root(error.__cause__) if type(error) is Exception and error.__cause__ else error
