@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from math import prod
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 
 from edge_cts.backends.qnn_sdk import load_sdk
+from edge_cts.reference.emitted.graph import AnyEncoding, ChannelEncoding
+from edge_cts.reference.emitted.values import as_read
 from edge_cts.reference.qnn import DataType, Encoding, Graph, Op, OtherEncoding, Tensor
 from edge_cts.reference.qnn.graph import Array
 
@@ -71,6 +72,8 @@ def _recording_classes(bindings: Any) -> dict[str, Any]:
             dtype, shape = _data_type(data_type), tuple(map(int, dims))
             self.role = role.name.removeprefix("QNN_TENSOR_TYPE_")
             static = _as_read(data, dtype, shape) if self.role == "STATIC" else None
+            if static is not None and (spare := 8 - fields.get("bitwidth", 8)) and dtype is DataType.SFIXED_POINT_8:
+                static = static << spare >> spare  # QNN reads the low bits, with their sign.
             self.tensor = Tensor(name, dtype, shape, _encoding(encoding, fields), static)
 
     class PyQnnOpWrapper(bindings.PyQnnOpWrapper):  # type: ignore[misc]
@@ -104,19 +107,19 @@ def _data_type(data_type: Any) -> DataType:
     return DataType[data_type.name.removeprefix("QNN_DATATYPE_")]
 
 
-def _encoding(encoding: Any, fields: dict[str, Any]) -> Encoding | OtherEncoding | None:
+def _encoding(encoding: Any, fields: dict[str, Any]) -> AnyEncoding | None:
     kind = encoding.name.removeprefix("QNN_QUANTIZATION_ENCODING_")
-    if kind == "SCALE_OFFSET":
+    if kind in ("SCALE_OFFSET", "BW_SCALE_OFFSET"):
         return Encoding(float(np.float32(fields["scale"])), int(fields["offset"]))
+    if kind in ("AXIS_SCALE_OFFSET", "BW_AXIS_SCALE_OFFSET"):
+        pairs = fields["scale_offset"]
+        return ChannelEncoding(tuple(pairs["scale"].tolist()), tuple(pairs["offset"].tolist()), int(fields["axis"]))
     return None if kind == "UNDEFINED" else OtherEncoding(kind, dict(fields))
 
 
 def _as_read(data: Array, dtype: DataType, shape: tuple[int, ...]) -> Array:
-    """QNN gets a pointer: it reads the memory as the declared type, whatever the array's own type and strides."""
-    memory = data.ravel(order="K").tobytes()
-    elements = np.frombuffer(memory, dtype.storage, count=min(prod(shape), len(memory) // dtype.storage.itemsize))
-    # Too few elements stay flat, for the interpreter to object to.
-    return elements.reshape(shape) if elements.size == prod(shape) else elements
+    """QNN reads the memory as the declared type, whatever the array's own type and strides."""
+    return as_read(data.ravel(order="K").tobytes(), dtype.storage, shape)
 
 
 def _assemble(wrappers: Sequence[Any]) -> Graph:

@@ -6,7 +6,8 @@ from itertools import groupby
 from math import prod
 from typing import Any
 
-from edge_cts.reference.qnn.graph import DATA_TYPES, Array, DataType, Encoding, Op, OtherEncoding, Shape, Tensor
+from edge_cts.reference.emitted.graph import AnyEncoding, Array, ElementType, Op, Shape, Tensor
+from edge_cts.reference.qnn.graph import DATA_TYPES
 
 __all__ = ["Builder"]
 
@@ -28,9 +29,9 @@ class Builder:
         self,
         op_type: str,
         inputs: Sequence[Tensor],
-        dtype: DataType,
+        dtype: ElementType,
         shape: Shape,
-        encoding: Encoding | OtherEncoding | None = None,
+        encoding: AnyEncoding | None = None,
         **params: Any,
     ) -> Tensor:
         """Append an op with one output, and give that output."""

@@ -1,13 +1,5 @@
-"""The three ways in which a lowering or a graph is turned down."""
+"""The errors, under the names that they have for QNN."""
 
+from edge_cts.reference.emitted.errors import InvalidGraph, NotInterpretable, Refused
 
-class Refused(Exception):
-    """A lowering does not take this program. The message names the node and gives the reason."""
-
-
-class InvalidGraph(Exception):
-    """The graph breaks a rule of QNN, so whatever a device makes of it is luck."""
-
-
-class NotInterpretable(Exception):
-    """The graph may be sound, but uses an op or encoding that the interpreter lacks."""
+__all__ = ["InvalidGraph", "NotInterpretable", "Refused"]

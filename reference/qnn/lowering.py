@@ -67,7 +67,7 @@ class _Lowering:
             # Each output must be written by an op of its own.
             needs_copy = tensor in inputs or tensor in outputs or tensor.data is not None
             outputs.append(self.builder.copy(tensor) if needs_copy else tensor)
-        return _without_dead_ops(Graph(inputs, tuple(self.builder.ops), tuple(outputs)))
+        return Graph(inputs, tuple(self.builder.ops), tuple(outputs)).without_dead_ops()
 
     def _input(self, node: Node) -> Tensor:
         value = node.meta.get("val")
@@ -179,12 +179,3 @@ def _shape(node: Node) -> Shape:
 
 def _refuse(node: Node, reason: str) -> Refused:
     return Refused(f"cannot lower node '{node.name}': {reason}")
-
-
-def _without_dead_ops(graph: Graph) -> Graph:
-    needed, live = set(graph.outputs), []
-    for op in reversed(graph.ops):
-        if needed.intersection(op.outputs):
-            needed.update(op.inputs)
-            live.append(op)
-    return Graph(graph.inputs, tuple(reversed(live)), graph.outputs)

@@ -1,0 +1,1 @@
+"""What the graphs that are emitted for XNNPACK and for QNN have in common: their form, and the mathematics."""
