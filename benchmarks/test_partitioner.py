@@ -1,10 +1,10 @@
 """Partitioning must scale with the graph: ten times the nodes may take at most fifteen times as long."""
 
-import time
-
 import torch
 
 from edge_cts.reference.xnnpack_partitioner import partition
+
+from .scaling import growth
 
 
 class Layers(torch.nn.Module):
@@ -23,21 +23,6 @@ class Layers(torch.nn.Module):
 
 def test_partitioning_5000_nodes_against_500(benchmark):
     small, large = (torch.export.export(Layers(nodes), (torch.ones(4, 4),)) for nodes in (500, 5000))
-    seconds = {small: [], large: []}
-
-    def timed(program):
-        start = time.process_time()
-        result = partition(program)
-        seconds[program].append(time.process_time() - start)
-        return result
-
-    def setup():
-        timed(small)  # The two sizes alternate, so that a change in the machine's load reaches both.
-        return (large,), {}
-
-    result = benchmark.pedantic(timed, setup=setup, rounds=5)
-    ratio = min(seconds[large]) / min(seconds[small])
-    benchmark.extra_info.update(small_seconds=min(seconds[small]), large_seconds=min(seconds[large]), ratio=ratio)
-    print(benchmark.extra_info)
+    result, ratio = growth(benchmark, partition, small, large)
     assert len(result.partitions) == 1001
     assert ratio <= 15
