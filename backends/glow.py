@@ -28,6 +28,7 @@ class GlowBackend(Backend):
     default_options: ClassVar[Mapping[str, str]] = {"executor": "interpreter"}
     packages = ("torch",)
     emulated = True
+    native_kernels = True
     emulation_note = (
         "The fusion is Glow's algorithm, with Glow's list of supported operators. The kernels are not Glow's: "
         "groups run on the TorchScript interpreter, or compiled by Inductor."

@@ -1,4 +1,4 @@
-"""Latency of a few layers and models: timed in a child process, whose samples are handed to pytest-benchmark."""
+"""Latency of a few layers and models: timed by the core of `bench`, whose samples are handed to pytest-benchmark."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -38,13 +38,14 @@ def test_latency(
     record, timing = suite.measure(timed_execution)
     samples = getattr(timing, contender, None)
     if samples:
-        # An emulator's time gets a table of its own, where it is ranked against nothing.
-        benchmark.group = f"{record.id}, emulated on {record.variant}" if record.emulated else record.id
+        # Kernels that stand in for a backend's own get a table where they are ranked against eager alone.
+        benchmark.group = f"{record.id}, stand-in kernels for {record.variant}" if record.emulated else record.id
         benchmark.extra_info |= {"emulated": record.emulated, "threads": record.metrics["threads"]}
+        benchmark.extra_info |= record.metrics if contender == "backend" else {}
         CLOCK.replay(benchmark, samples)
     else:
         benchmark.skipped = True
     if contender == "backend":
         conclude(record)
     elif not samples:
-        pytest.skip("eager PyTorch is timed beside right results on native kernels only")
+        pytest.skip("eager PyTorch is timed on the host only, beside right results that no emulator gave")

@@ -1,77 +1,80 @@
-"""Times a program beside eager PyTorch, in one child, at one thread count, with its outputs checked."""
+"""The jobs that time one block in a fresh process: of a program, on the host or a device, or of eager PyTorch."""
 
+import copy
 import dataclasses
-import statistics
-import time
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 
-from edge_cts.conformance.harness import pipeline, stages
+from edge_cts.conformance.benchmarking.blocks import Block, BlockRequest, time_block, using_threads
+from edge_cts.conformance.benchmarking.process_state import Scheduling
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.backend_process import BackendProcess
+from edge_cts.conformance.harness.devices import DeviceProcess
 from edge_cts.conformance.harness.isolation import Reply
-from edge_cts.conformance.harness.pipeline import Lowered, Results
-from edge_cts.conformance.harness.preparation import fresh
-from edge_cts.conformance.harness.stages import Stage
+from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.sources import Address
 
-_SECONDS = 0.5
-_MIN_SAMPLES, _MAX_SAMPLES = 5, 200
+_MOST_SAMPLES = 1_000_000
+_DEVICE_CONTROL = "device runner"
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Seconds for each call. An emulator's are not set beside eager's, so `eager` is then empty."""
+    """The seconds of each timed call. `eager` is empty on a device, where PyTorch does not run."""
 
     threads: int
     backend: list[float]
     eager: list[float]
-    results: Results  # of the program that was timed, at this thread count
-
-    def metrics(self) -> dict[str, float]:
-        ours = statistics.median(self.backend) * 1e3
-        if not self.eager:
-            return {"threads": self.threads, "emulated_ms": ours}
-        eager = statistics.median(self.eager) * 1e3
-        return {"threads": self.threads, "latency_ms": ours, "eager_ms": eager, "speedup": eager / ours}
 
 
-def time_program(process: BackendProcess, address: Address, lowered: Lowered, seed: int, threads: int) -> Reply:
-    """The reply's value is a Timing."""
-    return process.call(partial(_time, process.spec, address, dataclasses.replace(lowered, parts=[]), seed, threads))
+def block_on_host(process: BackendProcess, lowered: Lowered, request: BlockRequest) -> Reply:
+    return process.call(partial(_time_program, process.spec, dataclasses.replace(lowered, parts=[]), request))
 
 
-def _time(spec: BackendSpec, address: Address, lowered: Lowered, seed: int, threads: int) -> Timing:
+def block_of_eager(process: BackendProcess, address: Address, seed: int, calls: int, request: BlockRequest) -> Reply:
+    return process.call(partial(_time_eager, address, seed, calls, request))
+
+
+def block_on_device(device: DeviceProcess, lowered: Lowered, request: BlockRequest) -> Reply:
+    reply = device.time_block(
+        lowered,
+        threads=request.threads,
+        timed=request.timed,
+        reload=request.reload,
+        warmup_s=request.warmup_seconds,
+        seconds=request.seconds,
+        max_samples=_MOST_SAMPLES,
+    )
+    if not reply.ok:
+        return reply
+    theirs = reply.value
+    block = Block(
+        load=theirs.load_s,
+        first_call=theirs.first_call_s,
+        samples=list(theirs.samples),
+        control=list(theirs.control),
+        control_name=_DEVICE_CONTROL,
+        scheduling=Scheduling(theirs.recorded_s, theirs.waited_s, theirs.slices),
+        peak_bytes=(theirs.peak_kb - theirs.before_kb) * 1024 if theirs.peak_kb else None,
+        results=theirs.results,
+        differing=list(theirs.differing),
+    )
+    return dataclasses.replace(reply, value=block)
+
+
+def _time_program(spec: BackendSpec, lowered: Lowered, request: BlockRequest) -> Block:
     backend = adapter(spec)
-    # Eager runs as the model was written, in float32: what a user would do without the backend.
+    with using_threads(backend.set_threads, request.threads):
+        return time_block(partial(backend.load, lowered.program), lowered.calls, request)
+
+
+def _time_eager(address: Address, seed: int, calls: int, request: BlockRequest) -> Block:
+    """The model as it was written, in float32: what a user would run without the backend."""
     model = address.case().model(seed)
-    stages.enter(Stage.LOAD)
-    backend.set_threads(threads)
-    program = backend.load(lowered.program)
-    stages.enter(Stage.RUN)
-    results = pipeline.call_program(program, lowered.calls)
-    contenders: list[tuple[Any, Any]] = [(program, lowered.calls[0])]
-    contenders += [] if backend.emulated else [(model.module, model.inputs[0])]
-    samples: list[list[float]] = [[], []]
-    deadline = time.monotonic() + _SECONDS
-    # An emulator can take a minute a call, and its time is no latency.
-    burst = 1 if backend.emulated else _MIN_SAMPLES
-    with torch.no_grad():
-        while not samples[0] or (time.monotonic() < deadline and len(samples[0]) < _MAX_SAMPLES):
-            for (function, inputs), taken in zip(contenders, samples, strict=False):
-                taken += _burst(function, inputs, burst)
-    return Timing(threads, samples[0], samples[1], results)
-
-
-def _burst(function: Callable[..., Any], inputs: Sequence[Any], count: int) -> list[float]:
-    """The first call is not counted: it refills the caches that the other contender has used."""
-    seconds = []
-    for given in [fresh(inputs) for _ in range(count + 1)]:
-        start = time.perf_counter()
-        function(*given)
-        seconds.append(time.perf_counter() - start)
-    return seconds[1:]
+    # The harness repeats the last inputs where it needs one more call.
+    inputs = [model.inputs[min(call, len(model.inputs) - 1)] for call in range(calls)]
+    with using_threads(torch.set_num_threads, request.threads):
+        block = time_block(lambda: copy.deepcopy(model.module) if request.reload else model.module, inputs, request)
+    return dataclasses.replace(block, results=[], differing=[])

@@ -1,0 +1,60 @@
+"""What an emulator gives in place of a time: qemu's count of instructions, and the HTP compiler's memory traffic."""
+
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from edge_cts.backends.cache_folder import cache_folder
+from edge_cts.conformance.harness.isolation import Reply
+
+_SOURCE = Path(__file__).with_name("count.c")
+_TRAFFIC = re.compile(r"^write_total_bytes=(\d+)\nread_total_bytes=(\d+)$", re.MULTILINE)
+_PLUGIN_API = {7: 1, 8: 1, 9: 2, 10: 2}  # by qemu's major version: the oldest that it accepts
+
+
+class CannotCount(Exception):
+    """The emulator runs programs, but not the plugin."""
+
+
+def ddr_bytes(lowering_log: str) -> int | None:
+    """What one call reads from and writes to DDR, by the compiler's own plan, summed over the delegates."""
+    summaries = _TRAFFIC.findall(lowering_log)
+    return sum(int(written) + int(read) for written, read in summaries) if summaries else None
+
+
+def count_instructions(emulator: str | Path, run: Callable[[list[str]], Reply]) -> tuple[Reply, list[int]]:
+    """`run` starts the emulator with the words that it is given. There is one count for each call that it made."""
+    plugin = _plugin(emulator)
+    with tempfile.NamedTemporaryFile("r") as counts:
+        # In qemu's options, a doubled comma stands for a comma.
+        option = ",".join(word.replace(",", ",,") for word in (f"file={plugin}", f"out={counts.name}"))
+        return run(["-plugin", option]), [int(line) for line in counts]
+
+
+def _plugin(emulator: str | Path) -> Path:
+    if "-plugin" not in _says(emulator, "-h"):
+        raise CannotCount(f"{emulator} was built without plugins")
+    version = re.search(r"version (\d+)", _says(emulator, "--version"))
+    if not version or int(version[1]) not in _PLUGIN_API:
+        raise CannotCount(f"the counting plugin is for qemu {min(_PLUGIN_API)} to {max(_PLUGIN_API)}")
+    api = _PLUGIN_API[int(version[1])]
+    plugin = cache_folder() / "qemu-plugin" / f"count-{api}-{hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:16]}.so"
+    if not plugin.exists():
+        plugin.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=plugin.parent) as folder:
+            draft = Path(folder, plugin.name)
+            command = [os.environ.get("CC", "cc"), "-O2", "-shared", "-fPIC", f"-DAPI_VERSION={api}", str(_SOURCE)]
+            try:
+                subprocess.run([*command, "-o", draft], capture_output=True, check=True)
+            except (OSError, subprocess.CalledProcessError) as error:
+                raise CannotCount(f"{command[0]} cannot build the counting plugin: apt-get install gcc") from error
+            draft.replace(plugin)
+    return plugin
+
+
+def _says(emulator: str | Path, option: str) -> str:
+    return subprocess.run([emulator, option], capture_output=True, text=True, check=False).stdout
