@@ -133,6 +133,21 @@ def _weights() -> Iterator[Case]:
         yield case(f"shared/{name}", function, *operands, tags=["alone"])
 
 
+def _twins() -> Iterator[Case]:
+    """Two layers of a kind, each with its own weights or with one in common: what is derived from them may collide."""
+    for name, layer in LAYERS.items():
+        shape = _CUBE if len(_CUBE) in layer.ranks else _CUBE[1:]
+        weights = list(layer.weights(shape))
+        for common in (None, *range(len(weights))) if len(weights) > 1 else [None] * len(weights):
+
+            def run(x: Tensor, first: Any, second: Any, f: Function = layer.function, at: int | None = common) -> Any:
+                return f(x, *first), f(-x, *(first[i] if i == at else own for i, own in enumerate(second)))
+
+            suffix = "" if common is None else f"-sharing_{'abcd'[common]}"
+            made = case(f"twins/{name}{suffix}", run, X(*shape), weights, weights, tags=["alone"])
+            yield dataclasses.replace(made, core=name in ("conv", "linear", "batch_norm", "plain_batch_norm"))
+
+
 def _write_rows(x: Tensor, position: Tensor, cache: Tensor) -> Tensor:
     cache[position] = x
     return cache * 2
@@ -193,6 +208,7 @@ def cases() -> Iterator[Case]:
             made = case(f"users/{name}-{pattern}", run, X(*_CUBE), X(*_CUBE), *layer.weights(_CUBE), tags=["alone"])
             yield dataclasses.replace(made, core=name in ("conv", "square_linear"))
     yield from _weights()
+    yield from _twins()
     yield from _state()
     yield case("outputs/input_only", lambda x: x, X(3, 4), tags=["alone"])
     yield case("outputs/unused_input", lambda x, y: x.relu(), X(3, 4), X(3, 4), tags=["alone"])
