@@ -1,11 +1,12 @@
 """The edge-cts command. Exit status: 0 nothing failed, 1 something did, 2 a wrong call or something unavailable."""
 
+import io
 import sys
 from pathlib import Path
 
 import typer
 
-from edge_cts.commands import check, compare, doctor, fuzz, report, run
+from edge_cts.commands import bench, check, compare, doctor, fuzz, report, run
 from edge_cts.conformance.errors import UsageError
 
 app = typer.Typer(
@@ -20,12 +21,16 @@ app.command()(check.check)
 app.command()(doctor.doctor)
 app.command()(fuzz.fuzz)
 app.command()(report.report)
+app.command()(bench.bench)
 app.command()(compare.compare)
 
 
 def main() -> None:
     # As with `python -m`, module:Class may name a module in the current folder.
     sys.path.append(str(Path.cwd()))
+    # A backend's or vendor's text must not end a command in a locale that cannot spell it.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except UsageError as error:
