@@ -13,8 +13,18 @@ SUITES = {
     "--glow-fuser": "glow_fuser",
     "--dtype-propagation": "dtype_propagation",
 }
+# These watch what an adapter really runs, so there is nothing to put in its place.
+_WITHOUT_OPTION: tuple[str, ...] = ()
 
 
 def checks_of(option: str, implementations: Sequence[str]) -> Iterable[Check]:
-    checks: Iterable[Check] = importlib.import_module(f"{__name__}.{SUITES[option]}").checks(implementations)
+    return _checks(SUITES[option], implementations)
+
+
+def checks_without_option() -> Iterable[Check]:
+    return [check for module in _WITHOUT_OPTION for check in _checks(module, ())]
+
+
+def _checks(module: str, implementations: Sequence[str]) -> Iterable[Check]:
+    checks: Iterable[Check] = importlib.import_module(f"{__name__}.{module}").checks(implementations)
     return checks
