@@ -3,20 +3,31 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 
 from edge_cts.reference.precision import Allowance
 
-__all__ = ["Allowance", "Backend", "Inexpressible", "Node", "Program", "Runnable", "Unavailable"]
+__all__ = [
+    "Allowance",
+    "Backend",
+    "Inexpressible",
+    "Node",
+    "Platform",
+    "Program",
+    "Runnable",
+    "TargetNeeds",
+    "Unavailable",
+]
 
 # Takes the flat inputs, updates in place those that the model mutates, and gives the flat outputs.
 Runnable = Callable[..., Sequence[Any]]
 
 
 class Unavailable(Exception):
-    """A backend cannot run here. `remedy` is the command that mends it."""
+    """A backend or a target cannot run here. `remedy` is the command that mends it."""
 
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(cause, remedy)
@@ -55,6 +66,26 @@ class Program:
         return sum(node.delegated for node in self.nodes) / max(len(self.nodes), 1)
 
 
+@dataclass(frozen=True)
+class Platform:
+    """What kind of machine a target is."""
+
+    system: str  # "linux" or "android"
+    architecture: str  # as `uname -m` gives it, such as "aarch64"
+    emulated: bool = False
+
+
+@dataclass(frozen=True)
+class TargetNeeds:
+    """What the device runner needs, beyond ExecuTorch's runtime and kernels, to run an adapter's programs."""
+
+    # Linked into the runner: a name such as "executorch_backend_xnnpack" from ExecuTorch's wheel, or a Path.
+    libraries: Sequence[str | Path] = ()
+    files: Sequence[Path] = ()  # copied to the runner's working folder, which is on its LD_LIBRARY_PATH
+    environment: Mapping[str, str] = field(default_factory=dict)
+    emulated: bool = False  # on this platform, the kernels are not the product's
+
+
 class Backend(ABC):
     """An adapter. It is imported, built and called in child processes only."""
 
@@ -64,6 +95,7 @@ class Backend(ABC):
     packages: ClassVar[Sequence[str]] = ()  # distributions whose versions go into run.json
     emulated: ClassVar[bool] = False  # the kernels on the host are not the product's
     emulation_note: ClassVar[str] = ""  # what is real and what is not, for reports
+    native_kernels: ClassVar[bool] = False  # though emulated, other kernels run natively in its place, and are timed
     fp16_dtype: ClassVar[torch.dtype] = torch.float16  # the dtype of the module and its inputs at fp16
     start_method: ClassVar[str] = "fork"  # "spawn" if its libraries do not survive a fork
     fallback: ClassVar[str | None] = None  # the backend that runs what this one does not delegate
@@ -90,6 +122,10 @@ class Backend(ABC):
     @abstractmethod
     def load(self, program: Program) -> Runnable:
         """Give something to call on the host. It keeps the model's state from call to call."""
+
+    def target_needs(self, platform: Platform) -> TargetNeeds | None:
+        """None if its programs do not run on such a target. Raise Unavailable if they would, but a file is missing."""
+        return None
 
     def set_threads(self, count: int) -> None:
         """Use this many threads in programs that are loaded from now on."""

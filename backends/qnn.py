@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from edge_cts.backends.base import Allowance
+from edge_cts.backends.base import Allowance, Platform, TargetNeeds
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
-from edge_cts.backends.qnn_sdk import load_sdk
+from edge_cts.backends.qnn_sdk import htp_needs, load_sdk
 
 _QUANT_DTYPES = {"int8": "use_8a8w", "16a8w": "use_16a8w", "16a4w": "use_16a4w"}
 
@@ -50,6 +50,12 @@ class QnnBackend(ExecuTorchBackend):
         return utils.to_edge_transform_and_lower_to_qnn(
             module, inputs, specs, dynamic_shapes=dynamic_shapes, skip_mutable_buffer=True
         )
+
+    def target_needs(self, platform: Platform) -> TargetNeeds | None:
+        from executorch.backends.qualcomm.utils.utils import get_soc_to_htp_arch_map
+
+        architecture = get_soc_to_htp_arch_map().get(self.options["soc"])
+        return htp_needs(load_sdk(), platform, int(architecture)) if architecture else None
 
     def _soc(self) -> Any:
         from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset

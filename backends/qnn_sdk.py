@@ -10,10 +10,15 @@ from pathlib import Path
 
 import torch  # noqa: F401  Loading QNN before torch ends in a segfault on the first C++ exception.
 
-from edge_cts.backends.base import Unavailable
+from edge_cts.backends.base import Platform, TargetNeeds, Unavailable
 from edge_cts.backends.cache_folder import cache_folder
 
 HOST_LIBRARIES = Path("lib/x86_64-linux-clang")
+_CORE_LIBRARIES = "libQnnHtp.so", "libQnnSystem.so"
+_DEVICE_LIBRARIES = {
+    ("android", "aarch64"): Path("lib/aarch64-android"),
+    ("linux", "aarch64"): Path("lib/aarch64-oe-linux-gcc11.2"),
+}
 INSTALL = "pip install onnxruntime-qnn==2.5.0 (beside executorch 1.5), or onnxruntime-qnn==2.7.0 (beside 1.6)"
 
 
@@ -24,7 +29,7 @@ def load_sdk() -> Path:
         raise Unavailable("the HTP emulator runs on x86-64 Linux only", "use such a machine")
     own_root = os.environ.get("QNN_SDK_ROOT")
     root = Path(own_root) if own_root else _root_from_wheel()
-    for name in ("libQnnHtp.so", "libQnnSystem.so"):
+    for name in _CORE_LIBRARIES:
         try:
             ctypes.CDLL(str(root / HOST_LIBRARIES / name))
         except OSError as error:
@@ -32,6 +37,24 @@ def load_sdk() -> Path:
             raise Unavailable(f"cannot load {name}: {error}", remedy) from error
     os.environ["QNN_SDK_ROOT"] = str(root)
     return root
+
+
+def htp_needs(root: Path, target: Platform, htp_architecture: int) -> TargetNeeds | None:
+    """The files and search paths that ExecuTorch's own scripts give a device; on x86, the emulator."""
+    delegate, kind = ["executorch_backend_qnn"], (target.system, target.architecture)
+    if target.emulated:
+        return None
+    if kind == ("linux", "x86_64"):
+        return TargetNeeds(delegate, [root / HOST_LIBRARIES / name for name in _CORE_LIBRARIES], emulated=True)
+    if kind not in _DEVICE_LIBRARIES:
+        return None
+    names = *_CORE_LIBRARIES, "libQnnHtpPrepare.so", f"libQnnHtpV{htp_architecture}Stub.so"
+    files = [root / _DEVICE_LIBRARIES[kind] / name for name in names]
+    files.append(root / f"lib/hexagon-v{htp_architecture}/unsigned/libQnnHtpV{htp_architecture}Skel.so")
+    if missing := [str(path.relative_to(root)) for path in files if not path.is_file()]:
+        remedy = "point QNN_SDK_ROOT at Qualcomm's whole SDK, since the wheel has the x86 emulator only"
+        raise Unavailable(f"the QNN SDK in use lacks {', '.join(missing)}", remedy)
+    return TargetNeeds(delegate, files, {"ADSP_LIBRARY_PATH": "."})
 
 
 def _root_from_wheel() -> Path:

@@ -9,7 +9,7 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     get_symmetric_quantization_config,
 )
 
-from edge_cts.backends.base import Allowance
+from edge_cts.backends.base import Allowance, Platform, TargetNeeds
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
 
 
@@ -24,3 +24,6 @@ class XnnpackBackend(ExecuTorchBackend):
     def quantizer(self, precision: str) -> Any:
         config = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=precision == "int8-dynamic")
         return XNNPACKQuantizer().set_global(config)
+
+    def target_needs(self, platform: Platform) -> TargetNeeds | None:
+        return TargetNeeds(libraries=["executorch_backend_xnnpack"])

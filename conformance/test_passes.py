@@ -5,4 +5,4 @@ from edge_cts.conformance.plugin.session import Conclude, SuiteSession
 
 
 def test_check(suite: SuiteSession, selected_check: SelectedCheck, conclude: Conclude) -> None:
-    conclude(suite.runner.run_check(selected_check.check, *selected_check.options))
+    conclude(suite.check(selected_check))

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from edge_cts.backends import registry
-from edge_cts.backends.base import Backend
+from edge_cts.backends.base import Backend, Platform, TargetNeeds
 from edge_cts.conformance.errors import UsageError
-from edge_cts.reference.precision import PRECISIONS, Arithmetic
+from edge_cts.reference.precision import PRECISIONS, Allowance, Arithmetic
 from edge_cts.reports.runs import BackendInfo
 
 
@@ -20,6 +20,7 @@ class BackendSpec:
     name: str
     options: tuple[tuple[str, str], ...] = ()
     after_pass: str | None = None  # a constant folding that is applied before delegation
+    allowances: tuple[Allowance, ...] = ()  # a target's, beyond the adapter's own
 
 
 _chosen: dict[str, BackendSpec] = {}
@@ -68,6 +69,7 @@ def describe(spec: BackendSpec) -> BackendInfo:
         versions={name: found.version for name, found in zip(backend.packages, distributions, strict=True) if found},
         emulated=backend.emulated,
         emulation_note=backend.emulation_note,
+        native_kernels=backend.native_kernels,
         start_method=backend.start_method,
         fallback=backend.fallback,
         delegates=backend.delegates,
@@ -81,12 +83,19 @@ def load_adapter(spec: BackendSpec) -> None:
     adapter(spec)
 
 
+def needs_of(spec: BackendSpec, platform: Platform) -> TargetNeeds | None:
+    return adapter(spec).target_needs(platform)
+
+
 def arithmetic_of(backend: Backend, precision: str) -> Arithmetic:
     return Arithmetic(torch.float16 if precision == "fp16" else torch.float32, backend.allowances)
 
 
 def _unprepared(spec: BackendSpec) -> Backend:
     try:
-        return registry.create(spec.name, dict(spec.options))
+        backend = registry.create(spec.name, dict(spec.options))
     except (ValueError, TypeError) as error:
         raise UsageError(f"backend {spec.name}: {error}") from error
+    if spec.allowances:
+        vars(backend)["allowances"] = frozenset({*backend.allowances, *spec.allowances})
+    return backend

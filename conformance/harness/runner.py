@@ -1,26 +1,31 @@
 """The controller's side of the pipeline: cases go in, records come out."""
 
+import contextlib
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 from edge_cts.backends.base import Unavailable
+from edge_cts.conformance.benchmarking.measuring import measure_one
 from edge_cts.conformance.checks import Check, Outcome
+from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness import pipeline, verdicts
 from edge_cts.conformance.harness.adapters import BackendSpec, run_with
 from edge_cts.conformance.harness.backend_process import BackendProcess
+from edge_cts.conformance.harness.devices import DeviceProcess, Devices
 from edge_cts.conformance.harness.isolation import Reply
 from edge_cts.conformance.harness.packing import settle_together
 from edge_cts.conformance.harness.pipeline import Lowered, Part, Results
 from edge_cts.conformance.harness.saving import save_failure
 from edge_cts.conformance.harness.settings import HOST, Settings
-from edge_cts.conformance.harness.timing import Timing, time_program
+from edge_cts.conformance.harness.timing import Timing
 from edge_cts.conformance.sources import Address
-from edge_cts.reports.records import Record, Verdict
+from edge_cts.reports.records import Kind, Record, Verdict
+from edge_cts.reports.runs import TargetInfo
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,9 @@ class Runner:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._processes: dict[BackendSpec, BackendProcess | Unavailable] = {}
+        self.on_log: Callable[[Record, str], None] | None = None  # is given each record, with its native output
+        self.devices = Devices(settings)
+        self._lowerings: dict[object, Reply] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -45,6 +53,7 @@ class Runner:
         self.close()
 
     def close(self) -> None:
+        self.devices.close()
         for process in self._processes.values():
             if isinstance(process, BackendProcess):
                 process.close()
@@ -53,7 +62,9 @@ class Runner:
     def process(self, backend: str, for_benchmarks: bool = False) -> BackendProcess:
         defaults = self.process(backend).info.benchmark_options if for_benchmarks else {}
         options = tuple(sorted((defaults | self.settings.backend_options).items()))
-        spec = BackendSpec(backend, options, self.settings.after_pass)
+        return self._process(BackendSpec(backend, options, self.settings.after_pass))
+
+    def _process(self, spec: BackendSpec) -> BackendProcess:
         if spec not in self._processes:
             try:
                 self._processes[spec] = BackendProcess(
@@ -79,32 +90,68 @@ class Runner:
         with ThreadPoolExecutor(1 if self.settings.in_process else len(backends) or 1) as threads:
             return {name: error for name, error in zip(backends, threads.map(trouble, backends), strict=True) if error}
 
-    def run(self, address: Address, backend: str, precision: str) -> Record:
-        return self.record(address, backend, precision, self.attempt(address, self.process(backend), precision))
+    def fits(self, process: BackendProcess, target: str) -> bool:
+        """Raises Unavailable if the backend would run there, but lacks a file."""
+        return target == HOST or self.devices.device(process, target) is not None
+
+    def device(self, process: BackendProcess, target: str) -> DeviceProcess:
+        if (device := self.devices.device(process, target)) is None:
+            raise UsageError(f"the programs of {process.spec.name} do not run on {target}")
+        return device
+
+    def target_info(self, target: str) -> TargetInfo:
+        return self.devices.info(target)
+
+    def emulated(self, process: BackendProcess, target: str) -> bool:
+        if target == HOST:
+            return process.info.emulated
+        device = self.device(process, target)
+        return device.needs.emulated or device.target.description.platform.emulated
+
+    @contextlib.contextmanager
+    def sharing_lowerings(self) -> Iterator[None]:
+        """Inside, a case is lowered once for all targets. So no model file may be rewritten there."""
+        outer = self._lowerings
+        self._lowerings = {} if outer is None else outer
+        try:
+            yield
+        finally:
+            self._lowerings = outer
+
+    def run(self, address: Address, backend: str, precision: str, target: str = HOST) -> Record:
+        attempt = self.attempt(address, self.process(backend), precision, target)
+        return self.record(address, backend, precision, attempt, target)
 
     def run_timed(
-        self, address: Address, backend: str, precision: str, threads: int, for_benchmarks: bool = False
+        self,
+        address: Address,
+        backend: str,
+        precision: str,
+        threads: int,
+        for_benchmarks: bool = False,
+        target: str = HOST,
     ) -> tuple[Record, Timing | None]:
         """As `run`, with latency in the record's metrics. A wrong result has no latency."""
-        process, timing = self.process(backend, for_benchmarks), None
-        attempt = self.attempt(address, process, precision)
-        if attempt.lowered and attempt.results and attempt.outcome.verdict in (Verdict.PASS, Verdict.DECLINED):
-            reply = time_program(process, address, attempt.lowered, self.settings.seed, threads)
-            attempt = _judged(attempt.lowered, reply, reply.value.results if reply.ok else None, process)
-            if reply.ok and not attempt.outcome.verdict.failed:
-                timing = reply.value
-                attempt.outcome.metrics.update(reply.value.metrics())
-        record = self.record(address, backend, precision, attempt)
-        return record.model_copy(update={"backend_options": process.info.options}), timing
+        return measure_one(self, address, backend, precision, threads, for_benchmarks, target)
 
-    def run_packed(self, addresses: Sequence[Address], backend: str, precision: str) -> dict[Address, Record]:
+    def run_packed(
+        self, addresses: Sequence[Address], backend: str, precision: str, target: str = HOST
+    ) -> dict[Address, Record]:
         """The records of those cases that one program for all of them settles. Run the others alone."""
-        settled = settle_together(addresses, self.process(backend), precision, self.settings.seed)
-        return {address: self.record(address, backend, precision, Attempt(outcome)) for address, outcome in settled}
+        process = self.process(backend)
+        executor = process if target == HOST else self.device(process, target)
+        settled = settle_together(addresses, partial(self._lower, process, precision, target), executor.execute)
+        records = {
+            address: self.record(address, backend, precision, Attempt(outcome, log=log), target)
+            for address, outcome, log in settled
+        }
+        if isinstance(executor, DeviceProcess) and len(records) < len(addresses):
+            executor.retire_worker()
+        return records
 
-    def attempt(self, address: Address, process: BackendProcess, precision: str) -> Attempt:
-        """One case, alone in fresh children."""
-        lowering = process.lower([address], precision, self.settings.seed)
+    def attempt(self, address: Address, process: BackendProcess, precision: str, target: str = HOST) -> Attempt:
+        """One case, alone. If it fails, it has failed in a process that ran nothing else."""
+        lowering = self._lower(process, precision, target, [address])
         if not lowering.ok:
             return self._excused(
                 process, Attempt(verdicts.outcome_of_trouble(lowering, process.limits), log=lowering.log)
@@ -112,37 +159,54 @@ class Runner:
         lowered: Lowered = lowering.value
         (part,) = lowered.parts
         if not part.must_run:
-            return Attempt(part.outcome(Verdict.DECLINED, part.declined), lowered)
-        running = process.execute(lowered)
-        attempt = _judged(lowered, running, running.value, process)
-        return self._excused(process, dataclasses.replace(attempt, log=lowering.log + running.log))
+            return Attempt(part.outcome(Verdict.DECLINED, part.declined), lowered, log=lowering.log)
+        if target == HOST:
+            running = process.execute(lowered)
+            attempt = self.judged(lowered, running, running.value)
+        else:
+            attempt = self._on_device(self.device(process, target), lowered)
+        return self._excused(process, dataclasses.replace(attempt, log=lowering.log + attempt.log))
 
-    def record(self, address: Address, backend: str, precision: str, attempt: Attempt) -> Record:
+    def judged(self, lowered: Lowered, running: Reply, results: Results | None) -> Attempt:
+        """`results` is None if the reply tells of trouble."""
+        (part,) = lowered.parts
+        if results is None:
+            trouble = verdicts.outcome_of_trouble(running, self.settings.limits)
+            return Attempt(part.outcome(trouble.verdict, trouble.detail), lowered, None, running.log)
+        outcome = pipeline.conclude(lowered, part, results)
+        if outcome.verdict.failed and (output := verdicts.native_output(running.log)):
+            outcome = dataclasses.replace(outcome, detail=f"{outcome.detail}\n{output}")
+        return Attempt(outcome, lowered, results, running.log)
+
+    def record(self, address: Address, backend: str, precision: str, attempt: Attempt, target: str = HOST) -> Record:
         process, outcome = self.process(backend), attempt.outcome
         tags = address.case().tags
         if outcome.verdict.failed:
             part = attempt.lowered.parts[0] if attempt.lowered else None
-            outcome = self._blamed(address, process, precision, outcome, part)
+            outcome = self._blamed(address, process, precision, target, outcome, part)
             if (part is None or part.declined) and outcome.blame == "fallback" and "model" not in tags:
                 why = part.declined if part else "not lowered"
                 note = f"{why}; it fails in the same way on {process.info.fallback}: {outcome.detail}"
                 outcome = dataclasses.replace(outcome, verdict=Verdict.DECLINED, detail=note)
             elif part and process.info.delegates:
                 outcome = dataclasses.replace(outcome, detail=_with_delegation(outcome.detail, part))
+        choice = ["--precision", precision, *self.settings.target_options(target)]
         record = _record(
             outcome,
             id=address.id,
             kind="execution",
             backend=backend,
             precision=precision,
-            target=HOST,
+            target=target,
             backend_options=process.info.options,
-            emulated=process.info.emulated,
+            emulated=self.emulated(process, target),
             tags=sorted(tags),
-            command=self.settings.command(address, backend, process.info.options, "--precision", precision),
+            command=self.settings.command(address, backend, process.info.options, *choice),
         )
         if record.verdict.failed and self.settings.save_failures:
             save_failure(self.settings.save_failures, record, attempt.log, attempt.lowered, attempt.results)
+        if self.on_log:
+            self.on_log(record, attempt.log)
         return record
 
     def run_check(self, check: Check, *selection: str) -> Record:
@@ -153,7 +217,7 @@ class Runner:
         record = _record(
             outcome,
             id=check.id,
-            kind="lowering" if check.id.startswith("lowerings/") else "pass",
+            kind=kind_of(check),
             backend=check.backend,
             precision=check.precision,
             target=check.target,
@@ -164,7 +228,36 @@ class Runner:
         )
         if record.verdict.failed and self.settings.save_failures:
             save_failure(self.settings.save_failures, record, reply.log)
+        if self.on_log:
+            self.on_log(record, reply.log)
         return record
+
+    def _lower(self, process: BackendProcess, precision: str, target: str, addresses: Sequence[Address]) -> Reply:
+        allowed = () if target == HOST else self.devices.target(target).allowances
+        # Bounds and rounded weights are made with the program, so a target that is allowed more needs its own.
+        if more := sorted(each for each in allowed if each not in process.info.allowances):
+            process = self._process(dataclasses.replace(process.spec, allowances=tuple(more)))
+        shared, key = {} if self._lowerings is None else self._lowerings, (process.spec, precision, tuple(addresses))
+        if key not in shared:
+            shared[key] = process.lower(addresses, precision, self.settings.seed)
+        return shared[key]
+
+    def _on_device(self, device: DeviceProcess, lowered: Lowered) -> Attempt:
+        running = device.execute(lowered)
+        attempt = first = self.judged(lowered, running, running.value)
+        if not first.outcome.verdict.failed:
+            return first
+        # An earlier program may have damaged the worker, and SIGKILL comes from outside it.
+        if running.facts["reused"] or running.death.endswith("SIGKILL"):
+            running = device.execute(lowered, fresh=True)
+            attempt = self.judged(lowered, running, running.value)
+        if attempt.outcome.verdict.failed:
+            device.retire_worker()
+            return attempt
+        headline = first.outcome.detail.partition("\n")[0]
+        note = f"A first try gave {first.outcome.verdict}, which a fresh runner did not repeat: {headline}"
+        detail = "\n".join(filter(None, (attempt.outcome.detail, note)))
+        return dataclasses.replace(attempt, outcome=dataclasses.replace(attempt.outcome, detail=detail))
 
     def _excused(self, process: BackendProcess, attempt: Attempt) -> Attempt:
         """A backend that runs everything itself declines an operator by saying that it has no kernel."""
@@ -175,28 +268,31 @@ class Runner:
         return attempt
 
     def _blamed(
-        self, address: Address, process: BackendProcess, precision: str, outcome: Outcome, part: Part | None
+        self,
+        address: Address,
+        process: BackendProcess,
+        precision: str,
+        target: str,
+        outcome: Outcome,
+        part: Part | None,
     ) -> Outcome:
         if outcome.blame or process.info.fallback is None or (part and part.delegated == 1):
             return outcome
-        if self.probe([process.info.fallback]):
+        try:
+            fallback = self.process(process.info.fallback)
+            comparable = self.fits(fallback, target)
+        except Unavailable:
+            comparable = False
+        if not comparable:
             return dataclasses.replace(outcome, blame="unknown")
-        fallback = self.process(process.info.fallback)
         same = precision if precision in fallback.info.precisions else fallback.info.precisions[0]
-        undelegated = self.attempt(address, fallback, same).outcome
+        undelegated = self.attempt(address, fallback, same, target).outcome
         blame = verdicts.blame_after_fallback(outcome, undelegated, fallback.info.no_kernel_message)
         return dataclasses.replace(outcome, blame=blame)
 
 
-def _judged(lowered: Lowered, running: Reply, results: Results | None, process: BackendProcess) -> Attempt:
-    (part,) = lowered.parts
-    if results is None:
-        trouble = verdicts.outcome_of_trouble(running, process.limits)
-        return Attempt(part.outcome(trouble.verdict, trouble.detail), lowered, None, running.log)
-    outcome = pipeline.conclude(lowered, part, results)
-    if outcome.verdict.failed and (output := verdicts.native_output(running.log)):
-        outcome = dataclasses.replace(outcome, detail=f"{outcome.detail}\n{output}")
-    return Attempt(outcome, lowered, results, running.log)
+def kind_of(check: Check) -> Kind:
+    return "lowering" if check.id.startswith("lowerings/") else "pass"
 
 
 def _with_delegation(detail: str, part: Part) -> str:

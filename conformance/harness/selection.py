@@ -1,15 +1,18 @@
-"""Turns the --backend, --precision, --target and --backend-option of any command into what is run."""
+"""Turns the --backend, --precision, --target, --runner and --backend-option of any command into what is run."""
 
 import difflib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
+from edge_cts.backends.base import Unavailable
 from edge_cts.backends.registry import known_backends
 from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.harness.devices import named_target
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.reference.precision import PRECISIONS
-from edge_cts.reports.runs import BackendInfo
+from edge_cts.reports.runs import BackendInfo, Run, TargetInfo
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,15 @@ class Selection:
     backends: dict[str, BackendInfo]
     pairs: list[tuple[str, str]]  # backend and precision
     not_run: dict[str, str]  # what is left out, and why
+    targets: dict[str, TargetInfo] = field(default_factory=dict)
+    triples: list[tuple[str, str, str]] = field(default_factory=list)  # each pair, with each target that it fits
+
+    def targets_of(self, backend: str) -> list[str]:
+        return list(dict.fromkeys(target for name, _, target in self.triples if name == backend))
+
+    def describe(self, run: Run) -> None:
+        run.describe(dict(self.backends), dict(self.not_run))
+        run.targets = dict(self.targets)
 
 
 def split_commas(values: Iterable[str] | None) -> list[str]:
@@ -32,6 +44,24 @@ def parse_backend_options(values: Iterable[str] | None) -> dict[str, str]:
             raise UsageError(f"--backend-option takes KEY=VALUE, not {value!r}")
         options[key.strip()] = setting.strip()
     return options
+
+
+def parse_runners(values: Iterable[str] | None, targets: Sequence[str]) -> dict[str, Path]:
+    """By target. `--runner PATH` is for every target but the host, and `--runner TARGET=PATH` for one."""
+    devices = [target for target in targets if target != HOST]
+    shared: list[str] = []
+    own: dict[str, str] = {}
+    for value in dict.fromkeys(values or ()):
+        if target := max((each for each in devices if value.startswith(f"{each}=")), key=len, default=None):
+            own[target] = value.removeprefix(f"{target}=")
+        else:
+            shared.append(value)
+    if shared and not devices:
+        raise UsageError("--runner needs a --target other than host; `--target native` runs it on this machine")
+    if len(shared) > 1:
+        raise UsageError("--runner is given more than once; say which target each is for, as --runner TARGET=PATH")
+    paths = {target: path for path in shared for target in devices} | own
+    return {target: Path(path).expanduser() for target, path in paths.items()}
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
@@ -51,12 +81,14 @@ def check_names(backends: Sequence[str], precisions: Sequence[str], targets: Seq
             raise unknown("precision", name, PRECISIONS)
     for name in targets:
         if name != HOST:
-            raise unknown("target", name, [HOST])
+            named_target(name)
 
 
-def select(runner: Runner, named: Sequence[str], precisions: Sequence[str]) -> Selection:
-    """With no backend named, every one that can run; with no precision, each backend's first."""
-    names = list(named or known_backends())
+def select(runner: Runner, named: Sequence[str], precisions: Sequence[str], targets: Sequence[str] = ()) -> Selection:
+    """With no backend named, every one that can run; with no precision, each one's first; with no target, the host."""
+    names, targets = list(named or known_backends()), targets or [HOST]
+    for target in targets:
+        runner.target_info(target)  # a target that is unavailable is refused before the backends start
     not_run = {name: f"unavailable: {error}" for name, error in runner.probe(names).items()}
     if named and not_run:
         name, reason = next(iter(not_run.items()))
@@ -65,13 +97,32 @@ def select(runner: Runner, named: Sequence[str], precisions: Sequence[str]) -> S
     accepted = {key for info in backends.values() for key in info.options}
     for key in runner.settings.backend_options.keys() - accepted:
         raise unknown("backend option", key, sorted(accepted))
-    pairs = []
+    triples = []
     for name, info in backends.items():
-        for precision in precisions or info.precisions[:1]:
-            if precision in info.precisions:
-                pairs.append((name, precision))
-            else:
-                not_run[f"{name} {precision}"] = f"{name} has {', '.join(info.precisions)}"
-    if not pairs:
+        wanted = precisions or info.precisions[:1]
+        lacking = [precision for precision in wanted if precision not in info.precisions]
+        not_run |= {f"{name} {precision}": f"{name} has {', '.join(info.precisions)}" for precision in lacking}
+        if len(lacking) == len(wanted):
+            continue
+        fitting = [target for target in targets if _fits(runner, name, target, bool(named), not_run)]
+        triples += [(name, precision, target) for precision in wanted if precision not in lacking for target in fitting]
+        if info.emulated and fitting and not any(runner.emulated(runner.process(name), each) for each in fitting):
+            backends[name] = info.model_copy(update={"emulated": False, "emulation_note": ""})
+    if not triples:
         raise UsageError("nothing to run: " + "; ".join(f"{what}: {why}" for what, why in not_run.items()))
-    return Selection(backends, pairs, not_run)
+    pairs = list(dict.fromkeys((name, precision) for name, precision, _ in triples))
+    return Selection(backends, pairs, not_run, {target: runner.target_info(target) for target in targets}, triples)
+
+
+def _fits(runner: Runner, backend: str, target: str, named: bool, not_run: dict[str, str]) -> bool:
+    """If not, `not_run` is told why."""
+    try:
+        if runner.fits(runner.process(backend), target):
+            return True
+        reason = f"the programs of {backend} do not run on such a target"
+    except Unavailable as error:
+        reason = f"unavailable: {error}"
+        if named:
+            raise UsageError(f"backend {backend} on {target} is {reason}") from error
+    not_run[f"{backend} on {target}"] = reason
+    return False

@@ -30,10 +30,16 @@ class Settings:
     save_failures: Path | None = None
     after_pass: str | None = None
     use_cache: bool = False
+    runners: dict[str, Path] = field(default_factory=dict)  # by target, a vendor's own device runner
 
     def __post_init__(self) -> None:
         if self.seed < 0 or not self.limits.seconds > 0 or self.limits.megabytes <= 0:
             raise UsageError("--seed may not be negative, and --case-timeout and --case-memory must be positive")
+
+    def target_options(self, target: str) -> list[str]:
+        """The words that choose a target, for `command`."""
+        runner = ["--runner", str(self.runners[target])] if target in self.runners else []
+        return [] if target == HOST else ["--target", target, *runner]
 
     def command(self, address: Address, backend: str, options: dict[str, str], *selection: str) -> str:
         """The one command that repeats a case."""

@@ -13,13 +13,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--backend", action="append", metavar="B,..", help="names or module:Class (default: all that can run)")
     add("--backend-option", action="append", metavar="KEY=VALUE", help="such as soc=SM8550")
     add("--precision", action="append", metavar="P,..", help="default: each backend's first")
-    add("--target", action="append", metavar="T,..", help="where programs run (default: host)")
+    targets = "host (default), native, qemu-aarch64:CPU, qemu-x86_64:CPU, ssh://user@host:port or adb://serial"
+    add("--target", action="append", metavar="T,..", help=targets)
+    add("--runner", action="append", metavar="[TARGET=]PATH", help="your own build of the device runner")
     add("--level", choices=("smoke", "standard", "full"), default="smoke", help="how many cases (default: smoke)")
     add("--case", action="append", metavar="ID", help="run this case only, whatever its level")
     add("--cases", action="append", metavar="MODULE", help="add the cases of your own module or .py file")
     add("--shard", metavar="I/N", help="run the I-th of N parts, counting from 1")
     add("--seed", type=int, default=0, help="changes every case's data (default: 0)")
     add("--results", type=Path, metavar="DIR", help="default: a new folder in edge-cts-results/")
+    add("--resume", action="store_true", help="continue the interrupted run in --results DIR")
     add("--save-failures", type=Path, metavar="DIR", help="keep each failure's program, inputs, outputs and log")
     add("--expectations", action="append", type=Path, metavar="FILE", help="your own known defects, in TOML")
     add("--write-expectations", type=Path, metavar="FILE", help="draft such a file from this run's failures")
@@ -41,6 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
     # Late, so that --help needs no torch.
     from edge_cts.conformance.plugin.recording import Recorder
     from edge_cts.conformance.plugin.session import SuiteSession
+    from edge_cts.conformance.plugin.workers import has_remote_workers, make_arguments_portable
 
     try:
         session = SuiteSession(config)
@@ -49,3 +53,5 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(session, "edge-cts-session")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Recorder(session), "edge-cts-recorder")
+    if has_remote_workers(config):
+        make_arguments_portable(config)

@@ -1,5 +1,7 @@
 """Which cases and checks a run holds, and which of them share a program."""
 
+import dataclasses
+import fnmatch
 import itertools
 import re
 from collections import defaultdict
@@ -12,12 +14,14 @@ from edge_cts.conformance.checks import Check, Level
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.expectations import KnownDefect
 from edge_cts.conformance.harness.packing import PACK_SIZE
+from edge_cts.conformance.harness.runner import kind_of
 from edge_cts.conformance.harness.selection import Selection, unknown
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.sources import CATALOGUE, WORKLOADS, Address, cases_in
 from edge_cts.conformance.suites import checks_of
 from edge_cts.reference.precision import is_quantized
-from edge_cts.reports.records import Verdict
+from edge_cts.reports.records import Kind, Verdict
+from edge_cts.reports.writing import RecordKey
 
 LEVELS: tuple[Level, ...] = get_args(Level)
 
@@ -28,10 +32,24 @@ class Execution:
     backend: str
     precision: str
     pack: str | None = None
+    target: str = HOST
 
     @property
     def label(self) -> str:
-        return f"{self.backend}-{self.precision}-{HOST}-{self.address.id}"
+        return f"{self.backend}-{self.precision}-{self.target}-{self.address.id}"
+
+    @property
+    def anywhere(self) -> "Execution":
+        """The same for all targets, which share a lowering."""
+        return dataclasses.replace(self, target=HOST)
+
+    @property
+    def group(self) -> str:
+        """What shares a program stays on one worker."""
+        return self.pack or f"{_plain(self.backend)}-{self.precision}-{self.address.id}"
+
+    def key(self, kind: Kind) -> RecordKey:
+        return self.address.id, kind, self.backend, self.precision, self.target, None
 
 
 @dataclass(frozen=True)
@@ -44,6 +62,11 @@ class SelectedCheck:
         check = self.check
         return "-".join(filter(None, (check.backend, check.precision, check.implementation, check.id)))
 
+    @property
+    def key(self) -> RecordKey:
+        check = self.check
+        return check.id, kind_of(check), check.backend, check.precision, check.target, check.implementation
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -53,6 +76,7 @@ class Plan:
     precisions: Sequence[str]
     implementations: dict[str, list[str]]  # by the suite's option
     pack: bool
+    targets: Sequence[str] = ()
 
     def cases(self) -> list[tuple[Address, Case]]:
         found: dict[str, tuple[Address, Case]] = {}
@@ -75,14 +99,16 @@ class Plan:
         for backend, precision in selection.pairs:
             info = selection.backends[backend]
             dear = info.slow_to_lower or is_quantized(precision)
-            packer = _Packer(backend, precision, info.fallback, defects)
+            targets = selection.targets_of(backend)
+            packer = _Packer(backend, precision, info.fallback, [each for each in defects if _on_any(each, targets)])
             for address, case in cases:
                 # Whoever adds cases of their own wants them run, at any level.
                 level = "smoke" if address.module != CATALOGUE else "full" if dear and not case.core else case.level
                 if not (case.applies_to(precision) and self._wants(case.id, level)):
                     continue
                 shares = self.pack and info.packs and case.packable
-                yield Execution(address, backend, precision, packer.place(case.id) if shares else None)
+                pack = packer.place(case.id) if shares else None
+                yield from (Execution(address, backend, precision, pack, target) for target in targets)
 
     def workloads(self) -> list[Address]:
         return [
@@ -93,7 +119,8 @@ class Plan:
         for selected in self._all_checks():
             check = selected.check
             at_precision = not self.precisions or check.precision in (None, *self.precisions)
-            if check.backend in selection.backends and at_precision and self._wants(check.id, check.level):
+            chosen = check.backend in selection.backends and check.target in (None, *(self.targets or [HOST]))
+            if chosen and at_precision and self._wants(check.id, check.level):
                 yield selected
 
     def _all_checks(self) -> Iterator[SelectedCheck]:
@@ -128,6 +155,10 @@ def parse_shard(text: str | None) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/4, not {text!r}")
     return int(match[1]), int(match[2])
+
+
+def _on_any(defect: KnownDefect, targets: Sequence[str]) -> bool:
+    return not defect.targets or any(fnmatch.filter(targets, pattern) for pattern in defect.targets)
 
 
 def _plain(name: str) -> str:

@@ -10,18 +10,29 @@ import pytest
 
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.expectations import KnownDefect, read_expectations, shipped_defects
+from edge_cts.conformance.harness.devices import TargetLost
 from edge_cts.conformance.harness.isolation import Limits
+from edge_cts.conformance.harness.resuming import add_fields
 from edge_cts.conformance.harness.runner import Runner
-from edge_cts.conformance.harness.selection import Selection, check_names, parse_backend_options, select, split_commas
+from edge_cts.conformance.harness.selection import (
+    Selection,
+    check_names,
+    parse_backend_options,
+    parse_runners,
+    select,
+    split_commas,
+)
 from edge_cts.conformance.harness.settings import Settings, new_run
 from edge_cts.conformance.harness.timing import Timing
-from edge_cts.conformance.plugin.plan import Execution, Plan, parse_shard
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.plugin.describing import conditions, narrowings
+from edge_cts.conformance.plugin.plan import Execution, Plan, SelectedCheck, parse_shard
 from edge_cts.conformance.suites import SUITES
-from edge_cts.reports.records import Record, Verdict
+from edge_cts.reports.records import Kind, Record, Verdict
 from edge_cts.reports.runs import Run
+from edge_cts.reports.writing import RecordKey, key_of
 
 Conclude = Callable[[Record], None]
+EARLIER, REFUSAL = "edge_cts_earlier", "edge_cts_refusal"  # keys of what xdist sends to and from a worker
 _RECORD = pytest.StashKey[Record]()
 _PARAMETERS = ("execution", "selected_check", "timed_execution")
 
@@ -30,7 +41,8 @@ class SuiteSession:
     def __init__(self, config: pytest.Config) -> None:
         self.config, option = config, config.option
         self.backends, precisions = split_commas(option.backend), split_commas(option.precision)
-        check_names(self.backends, precisions, split_commas(option.target))
+        targets = split_commas(option.target)
+        check_names(self.backends, precisions, targets)
         if option.threads < 1:
             raise UsageError("--threads must be at least 1")
         self.runner = Runner(
@@ -41,6 +53,7 @@ class SuiteSession:
                 in_process=option.in_process,
                 save_failures=option.save_failures,
                 use_cache=not option.no_cache,
+                runners=parse_runners(option.runner, targets),
             )
         )
         config.add_cleanup(self.runner.close)
@@ -51,25 +64,31 @@ class SuiteSession:
             precisions=precisions,
             implementations={name: split_commas(config.getoption(name)) for name in SUITES},
             pack=not (option.no_pack or option.in_process),
+            targets=targets,
         )
         self.plan.validate()
         self.shard = parse_shard(option.shard)
         self.own_defects = [defect for path in option.expectations or () for defect in read_expectations(path)]
-        self._packs: dict[str, list[Address]] = defaultdict(list)
-        self._settled: dict[str, dict[Address, Record]] = {}
+        earlier = map(Record.model_validate_json, getattr(config, "workerinput", {}).get(EARLIER, ()))
+        self.earlier: dict[RecordKey, Record] = {key_of(record): record for record in earlier}  # before --resume
+        self._packs: dict[str, list[Execution]] = defaultdict(list)  # those that are yet to run
+        self._alike: dict[tuple[str, Execution], list[Execution]] = defaultdict(list)  # but for the target
+        self._settled: dict[Execution, Record] = {}
         self._measured: dict[Execution, tuple[Record, Timing | None]] = {}
         self._run_was_sent = False
         # A pack stays on one worker.
         option.loadgroup = hasattr(config, "workerinput")
-        if getattr(option, "dist", "no") == "load":
+        dist = getattr(option, "dist", None)
+        if dist == "load" or (dist == "no" and option.tx and not option.loadgroup):
             option.dist = "loadgroup"
 
     @cached_property
     def selection(self) -> Selection:
         """Starts the backends, so a run that holds no conformance test never asks for it."""
         try:
-            return select(self.runner, self.backends, self.plan.precisions)
+            return select(self.runner, self.backends, self.plan.precisions, self.plan.targets)
         except UsageError as error:
+            getattr(self.config, "workeroutput", {})[REFUSAL] = str(error)
             pytest.exit(str(error), returncode=2)
 
     @cached_property
@@ -77,8 +96,10 @@ class SuiteSession:
         option, selection = self.config.option, self.selection
         options = {"level": option.level, "keyword": option.keyword, "shard": option.shard, "pack": self.plan.pack}
         options |= {"backend": self.backends, "precision": self.plan.precisions, "case": self.plan.only}
+        options |= {"target": self.plan.targets, "narrowed": narrowings(self.config)}
         run = new_run(self.runner.settings, options | {"cases": self.plan.own_modules, "threads": option.threads})
-        run.describe(selection.backends, selection.not_run)
+        selection.describe(run)
+        add_fields(run, conditions=conditions(self.config, self.plan))
         return run
 
     def defects_for(self, run: Run) -> list[KnownDefect]:
@@ -89,19 +110,43 @@ class SuiteSession:
         return self.defects_for(self.run)
 
     def execute(self, execution: Execution) -> Record:
-        address, pair = execution.address, (execution.backend, execution.precision)
-        if execution.pack is not None and execution.pack not in self._settled:
-            self._settled[execution.pack] = self.runner.run_packed(self._packs[execution.pack], *pair)
-        return self._settled.get(execution.pack or "", {}).pop(address, None) or self.runner.run(address, *pair)
+        """The first of a case's targets runs it on all, and the first of a pack's cases runs them all."""
+        if record := self.earlier.get(execution.key("execution")):
+            return record
+        if execution.pack in self._packs:
+            self._run_pack(self._packs.pop(execution.pack))
+        if execution not in self._settled:
+            with self.runner.sharing_lowerings():
+                for each in (execution, *self._alike.pop(("execution", execution.anywhere), ())):
+                    if each not in self._settled:
+                        self._settled[each] = self.runner.run(each.address, each.backend, each.precision, each.target)
+        return self._settled.pop(execution)
+
+    def _run_pack(self, pack: list[Execution]) -> None:
+        with self.runner.sharing_lowerings():
+            for target in dict.fromkeys(each.target for each in pack):
+                own = {each.address: each for each in pack if each.target == target}
+                records = self.runner.run_packed(list(own), pack[0].backend, pack[0].precision, target)
+                for address, record in records.items():
+                    self._settled[own[address]] = record
+                    self._alike["execution", own[address].anywhere].remove(own[address])
 
     def measure(self, execution: Execution) -> tuple[Record, Timing | None]:
-        """One measurement serves the tests of both contenders."""
+        """One measurement serves the tests of both contenders. After --resume, an earlier one has no samples."""
+        if record := self.earlier.get(execution.key("latency")):
+            return record, None
         if execution not in self._measured:
-            record, timing = self.runner.run_timed(
-                execution.address, execution.backend, execution.precision, self.config.option.threads, True
-            )
-            self._measured[execution] = record.model_copy(update={"kind": "latency"}), timing
+            threads = self.config.option.threads
+            with self.runner.sharing_lowerings():
+                for each in dict.fromkeys(self._alike.pop(("latency", execution.anywhere), [execution])):
+                    record, timing = self.runner.run_timed(
+                        each.address, each.backend, each.precision, threads, True, each.target
+                    )
+                    self._measured[each] = record.model_copy(update={"kind": "latency"}), timing
         return self._measured[execution]
+
+    def check(self, selected: SelectedCheck) -> Record:
+        return self.earlier.get(selected.key) or self.runner.run_check(selected.check, *selected.options)
 
     @pytest.fixture
     def suite(self) -> "SuiteSession":
@@ -133,11 +178,18 @@ class SuiteSession:
         if name == "selected_check":
             return [pytest.param(selected, id=selected.label) for selected in self.plan.checks(selection)]
         if name == "timed_execution":
-            timed = [Execution(address, *pair) for address in self.plan.workloads() for pair in selection.pairs]
+            timed = [
+                Execution(address, backend, precision, None, target)
+                for address in self.plan.workloads()
+                for backend, precision, target in selection.triples
+            ]
             timed = [each for each in timed if each.address.case().applies_to(each.precision)]
             return [pytest.param(each, id=each.label, marks=pytest.mark.xdist_group("latency")) for each in timed]
+        several = len(selection.targets) > 1
         return [
-            pytest.param(each, id=each.label, marks=[pytest.mark.xdist_group(each.pack)] if each.pack else [])
+            pytest.param(
+                each, id=each.label, marks=[pytest.mark.xdist_group(each.group)] if each.pack or several else []
+            )
             for each in self.plan.executions(selection, self._defects)
         ]
 
@@ -145,8 +197,12 @@ class SuiteSession:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         items[:] = [item for item in items if self._keeps(item)]
         for item in items:
-            if isinstance(execution := _parameter(item), Execution) and execution.pack:
-                self._packs[execution.pack].append(execution.address)
+            if isinstance(execution := _parameter(item), Execution):
+                kind: Kind = "latency" if "timed_execution" in getattr(item, "fixturenames", ()) else "execution"
+                if execution.key(kind) not in self.earlier:
+                    self._alike[kind, execution.anywhere].append(execution)
+                    if execution.pack:
+                        self._packs[execution.pack].append(execution)
 
     def _keeps(self, item: pytest.Item) -> bool:
         parameter = _parameter(item)
@@ -156,8 +212,19 @@ class SuiteSession:
         if not hasattr(parameter, "label"):
             return False
         index, count = self.shard
-        unit = getattr(parameter, "pack", None) or parameter.label
+        unit = getattr(parameter, "pack", None) or getattr(parameter, "anywhere", parameter).label
         return zlib.crc32(unit.encode()) % count == index - 1
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        """A lost target fails no test. It ends the run, which xdist passes on from a worker."""
+        try:
+            return (yield)
+        except TargetLost as error:
+            if _parameter(item) is None:
+                raise
+            item.session.shouldstop = str(error)
+            pytest.skip(f"not run: {error}")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
@@ -167,6 +234,8 @@ class SuiteSession:
             report.edge_cts_record = record.model_dump_json()
             if not self._run_was_sent:
                 report.edge_cts_run, self._run_was_sent = self.run.model_dump_json(), True
+        elif report.failed and _parameter(item) is not None:
+            report.edge_cts_unrecorded = True
         return report
 
 

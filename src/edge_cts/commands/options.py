@@ -10,7 +10,12 @@ BackendOptions = Annotated[
     list[str] | None, Option("--backend-option", metavar="KEY=VALUE", help="Such as soc=SM8550.")
 ]
 Precisions = Annotated[list[str] | None, Option("--precision", metavar="P,..", help="Default: each backend's first.")]
-Targets = Annotated[list[str] | None, Option("--target", metavar="T,..", help="Where programs run. Default: host.")]
+TARGETS_HELP = "host (the default), native, qemu-aarch64:CPU, qemu-x86_64:CPU, ssh://user@host:port or adb://serial."
+Targets = Annotated[list[str] | None, Option("--target", metavar="T,..", help=TARGETS_HELP)]
+Runners = Annotated[
+    list[str] | None, Option("--runner", metavar="[TARGET=]PATH", help="Your own build of the device runner.")
+]
+Resume = Annotated[bool, Option("--resume", help="Continue the interrupted run in --results DIR.")]
 Results = Annotated[Path | None, Option(metavar="DIR", help="Default: a new folder in edge-cts-results/.")]
 SaveFailures = Annotated[Path | None, Option(metavar="DIR", help="Keep each failure's program, inputs, outputs, log.")]
 Seed = Annotated[int, Option(min=0, help="Changes the data that the suite makes up.")]

@@ -1,0 +1,141 @@
+"""The device runner as something to call: `load` gives what `Backend.load` gives, but on a target."""
+
+import hashlib
+import re
+import struct
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from edge_cts.backends.base import Program, Runnable, TargetNeeds, Unavailable
+from edge_cts.backends.targets import protocol
+from edge_cts.backends.targets.building import OWN_RUNNER, RUNNER, build_runner
+from edge_cts.backends.targets.connection import Connection
+from edge_cts.backends.targets.protocol import Block, Fields, Kind
+from edge_cts.backends.targets.target import Target
+
+_KEPT_PROGRAMS = 16
+
+
+class WorkerDied(Exception):
+    """The device says that the process which ran the program has died, and how."""
+
+
+class WorkerTimedOut(Exception):
+    """The device says that a request overran, and has killed the process."""
+
+
+def runner_files(target: Target, needs: TargetNeeds, own_runner: Path | None) -> dict[str, Path]:
+    """What goes to the target, by name. A vendor's runner takes along the shared libraries that lie beside it."""
+    if own_runner:
+        runner = own_runner.resolve()
+        libraries = sorted(path for path in runner.parent.iterdir() if re.search(r"\.so(\.\d+)*$", path.name))
+    else:
+        runner, *libraries = build_runner(target.description.platform, needs.libraries)
+    files = {path.name: path for path in (*libraries, *map(Path, needs.files))} | {RUNNER: runner}
+    if missing := [str(path) for path in files.values() if not path.is_file()]:
+        raise Unavailable(f"it needs files that do not exist: {', '.join(missing)}", "install them")
+    return files
+
+
+class Device:
+    """A program's error is a RuntimeError, as in the bindings. Trouble of the runner itself is Unavailable."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.printed = ""  # by the worker, since the caller last cleared it
+        self.threads: int | None = None  # None while there is no worker
+        self._slots: dict[bytes, int] = {}  # the programs that the device keeps, the least recently used first
+
+    def start_worker(self, seconds: float, megabytes: int, threads: int = 1, trace: bool = False) -> None:
+        """A new process, which has run nothing. The limits hold for each later request."""
+        if not self.connection.is_open:
+            self._slots.clear()
+            self.connection.open()
+        self._housekeeping(Kind.START, struct.pack("<dQI?", seconds, megabytes, threads, trace))
+        self.threads = threads
+
+    def load(self, program: Program) -> Runnable:
+        def call(*inputs: Any) -> list[Any]:
+            return protocol.decode_call(self._request(Kind.CALL, protocol.encode_inputs(inputs)), program, inputs)
+
+        self._request(Kind.LOAD, _pte(program))
+        return call
+
+    def unload(self) -> None:
+        self._request(Kind.UNLOAD)
+
+    def etdump(self) -> bytes:
+        """Of all that a worker has run, if it was started with `trace`."""
+        return self._request(Kind.PROFILE).getvalue()
+
+    def keep(self, program: Program) -> int:
+        """Sends the program unless the device has it already. Gives its slot."""
+        digest = hashlib.sha256(_pte(program)).digest()
+        slot = self._slots.pop(digest, None)
+        if slot is None:
+            full = len(self._slots) == _KEPT_PROGRAMS
+            slot = self._slots.pop(next(iter(self._slots))) if full else len(self._slots)
+            self._housekeeping(Kind.KEEP, struct.pack("<I", slot) + _pte(program))
+        self._slots[digest] = slot
+        return slot
+
+    def has(self, program: Program) -> bool:
+        return self.connection.is_open and hashlib.sha256(_pte(program)).digest() in self._slots
+
+    def time_block(
+        self,
+        program: Program,
+        calls: Sequence[Sequence[Any]],
+        timed: Collection[int],
+        reload: bool,
+        warmup_s: float,
+        seconds: float,
+        max_samples: int,
+    ) -> Block:
+        request = [struct.pack("<I?ddII", self.keep(program), reload, warmup_s, seconds, max_samples, len(calls))]
+        for index, inputs in enumerate(calls):
+            request += [struct.pack("<?", index in timed), protocol.encode_inputs(inputs)]
+        return protocol.decode_block(self._request(Kind.BLOCK, b"".join(request)), program, calls)
+
+    def close(self, lost: bool = False) -> None:
+        self.threads = None
+        self.connection.close(lost)
+
+    def _housekeeping(self, kind: Kind, payload: bytes) -> None:
+        """No program runs in such a request, so its trouble is no verdict and its output nobody's."""
+        printed = self.printed
+        try:
+            self._request(kind, payload)
+        except (RuntimeError, WorkerDied, WorkerTimedOut) as error:
+            said = " ".join(self.printed.removeprefix(printed).splitlines()[-2:])
+            raise Unavailable(f"the runner fails with no program: {error} {said}".strip(), OWN_RUNNER) from error
+        self.printed = printed
+
+    def _request(self, kind: Kind, payload: bytes = b"") -> Fields:
+        try:
+            answer, content, printed = self.connection.request(kind, payload)
+        except BaseException:
+            # Its reply may still come, and must never be taken for that of a later request.
+            self.close(lost=True)
+            raise
+        self.printed += printed
+        if answer is Kind.RESULT:
+            return Fields(content)
+        text = content.decode(errors="replace")
+        if answer in (Kind.DIED, Kind.TIMED_OUT):
+            self.threads = None
+            raise WorkerDied(text) if answer is Kind.DIED else WorkerTimedOut("it did not answer")
+        if absent := re.search(r"Backend (\S+) is not registered", printed):
+            remedy = f"name its library in the adapter's target_needs(), or {OWN_RUNNER}"
+            raise Unavailable(f"the runner does not have the delegate {absent[1]}", remedy)
+        if answer is Kind.ERROR:
+            raise RuntimeError(text)
+        raise Unavailable(f"the runner refuses: {text}", f"mend the machine, or {OWN_RUNNER}")
+
+
+def _pte(program: Program) -> bytes:
+    if program.format != protocol.FORMAT or protocol.PTE not in program.files:
+        cause = f"the device runner takes a program of format {protocol.FORMAT!r} with a file {protocol.PTE}"
+        raise Unavailable(cause, "let the adapter's lower() give one, or its target_needs() give None")
+    return program.files[protocol.PTE]

@@ -1,0 +1,166 @@
+"""The device runner's messages, as docs/device-runner.md specifies them."""
+
+import io
+import json
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from typing import Any
+
+import torch
+
+from edge_cts.backends.base import Program
+
+VERSION = 1
+GREETING = b"edge-cts-runner "
+HEADER = struct.Struct("<cQ")
+FORMAT = "pte"
+PTE = "model.pte"
+SIGNATURE = "signature.json"  # which of the method's outputs are updated inputs, and how many are the model's
+
+# ExecuTorch's ScalarType.
+_DTYPES = {
+    **dict(enumerate((torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64))),
+    **dict(enumerate((torch.float16, torch.float32, torch.float64), 5)),
+    **dict(enumerate((torch.complex32, torch.complex64, torch.complex128, torch.bool), 8)),
+    15: torch.bfloat16,
+    **dict(enumerate((torch.float8_e5m2, torch.float8_e4m3fn, torch.float8_e5m2fnuz, torch.float8_e4m3fnuz), 23)),
+    **dict(enumerate((torch.uint16, torch.uint32, torch.uint64), 27)),
+}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+
+
+class Kind(bytes, Enum):
+    START = b"S"
+    LOAD = b"L"
+    CALL = b"C"
+    UNLOAD = b"U"
+    PROFILE = b"P"
+    KEEP = b"K"
+    BLOCK = b"B"
+    HELLO = b"H"
+    HEARTBEAT = b"."
+    OUTPUT = b"O"
+    RESULT = b"R"
+    ERROR = b"E"
+    DIED = b"D"
+    TIMED_OUT = b"T"
+    REFUSED = b"X"
+
+
+class _Tag(IntEnum):
+    NONE = 0
+    BOOL = 1
+    INT = 2
+    DOUBLE = 3
+    STRING = 4
+    TENSOR = 5
+
+
+_SCALARS = {_Tag.BOOL: (bool, "?"), _Tag.INT: (int, "q"), _Tag.DOUBLE: (float, "d")}
+
+
+@dataclass(frozen=True)
+class Block:
+    """One block of timed calls. Times are in seconds. A row is a call's outputs, then its inputs as it left them."""
+
+    load_s: float
+    first_call_s: float
+    recorded_s: float  # from the first sample to the last
+    waited_s: float  # of that, spent waiting for a core
+    slices: int  # times that it was given one
+    before_kb: int  # resident before the program was read
+    peak_kb: int
+    samples: list[float]
+    control: list[float]  # times of a fixed loop, taken between the samples
+    results: list[list[Any]]  # a row for each call, from its first run
+    differing_count: int  # later runs that gave other bits
+    differing: list[tuple[int, list[Any]]]  # the first and the last of those: the call's index, and its row
+
+
+class Fields(io.BytesIO):
+    def take(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack(f"<{layout}", self.read(struct.calcsize(f"<{layout}")))
+
+    def one(self, layout: str) -> Any:
+        return self.take(layout)[0]
+
+    def blob(self) -> bytes:
+        return self.read(self.one("Q"))
+
+
+def encode_inputs(inputs: Sequence[Any]) -> bytes:
+    """It refuses what the Python bindings refuse, in their words."""
+    parts = [struct.pack("<I", len(inputs))]
+    for position, value in enumerate(inputs):
+        if isinstance(value, torch.Tensor):
+            order = _dim_order(value, position)
+            data = _memory(value).view(torch.uint8).numpy().tobytes()
+            parts.append(struct.pack("<BBB", _Tag.TENSOR, _CODES[value.dtype], value.dim()))
+            parts += [struct.pack("<iiB", *axis) for axis in zip(value.shape, value.stride(), order, strict=True)]
+            parts += [struct.pack("<Q", len(data)), data]
+        elif value is None:
+            parts.append(struct.pack("<B", _Tag.NONE))
+        elif tag := next((tag for tag, (kind, _) in _SCALARS.items() if isinstance(value, kind)), None):
+            parts.append(struct.pack(f"<B{_SCALARS[tag][1]}", tag, value))
+        else:
+            advice = "Ensure that inputs are passed as a flat list of tensors."
+            raise RuntimeError(f"Unsupported python type {type(value)}. {advice}")
+    return b"".join(parts)
+
+
+def decode_call(fields: Fields, program: Program, inputs: Sequence[Any]) -> list[Any]:
+    """Gives the model's outputs, and does to `inputs` what the call did to them on the device."""
+    returned = [_decode_value(fields) for _ in range(fields.one("I"))]
+    for _ in range(fields.one("I")):
+        changed = inputs[fields.one("I")]
+        _memory(changed).copy_(_flat(fields.blob(), changed.dtype))
+    if SIGNATURE not in program.files:
+        return returned
+    signature = json.loads(program.files[SIGNATURE])
+    for position, value in zip(signature["updated_inputs"], returned, strict=False):
+        inputs[position].copy_(value)
+    return returned[len(returned) - signature["outputs"] :]
+
+
+def decode_block(fields: Fields, program: Program, calls: Sequence[Sequence[Any]]) -> Block:
+    def row(call: int) -> list[Any]:
+        inputs = [value.detach().clone() if isinstance(value, torch.Tensor) else value for value in calls[call]]
+        return [*decode_call(fields, program, inputs), *inputs]
+
+    times, counts = fields.take("dddd"), fields.take("QQQ")
+    samples, control = (list(fields.take(f"{fields.one('I')}d")) for _ in range(2))
+    results = [row(call) for call in range(len(calls))]
+    differing_count, kept = fields.take("II")
+    differing = [(call, row(call)) for call in (fields.one("I") for _ in range(kept))]
+    return Block(*(*times, *counts, samples, control, results, differing_count, differing))
+
+
+def _dim_order(tensor: torch.Tensor, position: int) -> Sequence[int]:
+    if tensor.is_contiguous():
+        return range(tensor.dim())
+    if tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last):
+        return 0, 2, 3, 1
+    raise RuntimeError(f"Input {position} for method forward should be contiguous or channels-last.")
+
+
+def _memory(tensor: torch.Tensor) -> torch.Tensor:
+    """A dense tensor's elements in the order in which they are stored."""
+    return tensor.detach().as_strided((tensor.numel(),), (1,))
+
+
+def _flat(data: bytes, dtype: torch.dtype) -> torch.Tensor:
+    return torch.frombuffer(bytearray(data), dtype=dtype) if data else torch.empty(0, dtype=dtype)
+
+
+def _decode_value(fields: Fields) -> Any:
+    tag = _Tag(fields.one("B"))
+    if tag is _Tag.TENSOR:
+        code, rank = fields.take("BB")
+        axes = fields.take("iiB" * rank)
+        # As in the bindings, the strides say where an element is, whatever the dim order claims.
+        return _flat(fields.blob(), _DTYPES[code]).as_strided(axes[0::3], axes[1::3])
+    if tag is _Tag.STRING:
+        return fields.blob().decode()
+    return None if tag is _Tag.NONE else fields.one(_SCALARS[tag][1])

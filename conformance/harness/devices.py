@@ -1,0 +1,279 @@
+"""Targets as the controller sees them. A job on one ends in a Reply, as on the host, or in TargetLost."""
+
+import dataclasses
+import hashlib
+import platform
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from edge_cts.backends.base import TargetNeeds, Unavailable
+from edge_cts.backends.targets.building import OWN_RUNNER, build_runner, runtime_version
+from edge_cts.backends.targets.connection import Connection
+from edge_cts.backends.targets.device import Device, WorkerDied, WorkerTimedOut, runner_files
+from edge_cts.backends.targets.machines import ConnectionLost
+from edge_cts.backends.targets.target import FORMS, NATIVE, Target, parse_target
+from edge_cts.conformance.errors import UsageError, first_line
+from edge_cts.conformance.harness import pipeline
+from edge_cts.conformance.harness.adapters import BackendSpec, needs_of
+from edge_cts.conformance.harness.backend_process import BackendProcess
+from edge_cts.conformance.harness.isolation import Limits, Reply
+from edge_cts.conformance.harness.pipeline import Lowered, Results
+from edge_cts.conformance.harness.settings import HOST, Settings
+from edge_cts.conformance.harness.stages import Stage
+from edge_cts.reference.judging.expected import Value
+from edge_cts.reports.runs import TargetInfo
+
+T = TypeVar("T")
+RETRY_PAUSES: Sequence[float] = (1, 4, 15)  # seconds before each new try; a first contact gets the first only
+
+
+class TargetLost(UsageError):
+    """A target cannot be reached or cannot go on. It stops the run, and is no verdict."""
+
+
+def named_target(name: str) -> Target:
+    try:
+        target = parse_target(name)
+    except ValueError as error:
+        # What stands before an @ may be a password.
+        raise UsageError(f"target {name.rpartition('@')[2] if 'password' in str(error) else name}: {error}") from error
+    if target is None:
+        raise UsageError(f"unknown target {name!r}; choose from {', '.join(FORMS)}")
+    return target
+
+
+class DeviceProcess:
+    """One backend's device runner on one target."""
+
+    def __init__(self, target: Target, needs: TargetNeeds, files: Mapping[str, Path], limits: Limits) -> None:
+        self.target, self.needs, self.limits, self._files = target, needs, limits, files
+        self._device = self._new_device(())
+        self._used = False  # its worker has run a program
+        self._stage = Stage.LOAD
+
+    def start(self) -> dict[str, str]:
+        """Gives what the runner says of itself."""
+        try:
+            _retried(partial(self._start_worker, 1), RETRY_PAUSES[:1], partial(self._device.close, lost=True))
+        except (ConnectionLost, Unavailable) as error:
+            self.close()
+            remedy = f"see that its temporary folder has room and may hold programs; or {OWN_RUNNER}"
+            cause = (
+                error if isinstance(error, Unavailable) else Unavailable(f"the runner does not start: {error}", remedy)
+            )
+            raise TargetLost(f"target {self.target.name} is unavailable: {cause}") from error
+        return self._device.connection.hello
+
+    def execute(self, lowered: Lowered, fresh: bool = False, threads: int = 1) -> Reply:
+        """The value is Results. `facts["reused"]` says whether the worker had run another program."""
+
+        def job() -> Results:
+            if fresh or self._device.threads != threads:
+                self._start_worker(threads)
+            facts["reused"] = self._used
+            results = self._calls(lowered, 1)
+            self._device.unload()
+            return results
+
+        facts: dict[str, Any] = {}
+        return dataclasses.replace(self._reply(job), facts=facts)
+
+    def execute_with(self, lowered: Lowered, emulator_args: Sequence[str]) -> Reply:
+        """As `execute`, in a new qemu that is given these words, and has ended when this returns."""
+        usual, used, self._device = self._device, self._used, self._new_device(emulator_args)
+        try:
+            return self.execute(lowered, fresh=True)
+        finally:
+            self._device.close()
+            self._device, self._used = usual, used
+
+    def time_block(
+        self,
+        lowered: Lowered,
+        *,
+        threads: int,
+        timed: Collection[int],
+        reload: bool,
+        warmup_s: float,
+        seconds: float,
+        max_samples: int,
+    ) -> Reply:
+        """The value is a protocol.Block, from a fresh worker, with rows as in Results."""
+
+        def job() -> Any:
+            # Another worker receives the program, or that would count towards the peak memory.
+            if not self._device.has(lowered.program):
+                self._start_worker(threads)
+                self._device.keep(lowered.program)
+            self._start_worker(threads)
+            self._stage, self._used = Stage.RUN, True
+            block = self._device.time_block(
+                lowered.program, lowered.calls, timed, reload, warmup_s, seconds, max_samples
+            )
+            return dataclasses.replace(
+                block,
+                results=[list(map(Value.of, row)) for row in block.results],
+                differing=[(call, list(map(Value.of, row))) for call, row in block.differing],
+            )
+
+        reply = self._reply(job)
+        self.retire_worker()  # its threads would spin while the next contender is timed
+        return reply
+
+    def profile(self, lowered: Lowered, threads: int, repeats: int) -> Reply:
+        """The value is an ETDump of one load, and so many passes over all the calls."""
+
+        def job() -> bytes:
+            self._start_worker(threads, trace=True)
+            self._calls(lowered, repeats)
+            return self._device.etdump()
+
+        reply = self._reply(job)
+        self.retire_worker()
+        return reply
+
+    def retire_worker(self) -> None:
+        """The next program gets a new worker. This one may have been damaged."""
+        if self._device.threads is not None:
+            self._reply(partial(self._start_worker, 1))
+
+    def close(self) -> None:
+        self._device.close()
+
+    def _new_device(self, emulator_args: Sequence[str]) -> Device:
+        return Device(Connection(self.target, self._files, self.needs.environment, emulator_args))
+
+    def _start_worker(self, threads: int, trace: bool = False) -> None:
+        self._device.start_worker(self.limits.seconds, self.limits.megabytes, threads, trace)
+        self._used = False
+
+    def _calls(self, lowered: Lowered, repeats: int) -> Results:
+        self._stage, self._used = Stage.LOAD, True
+        runnable = self._device.load(lowered.program)
+        self._stage = Stage.RUN
+        for _ in range(repeats - 1):
+            pipeline.call_program(runnable, lowered.calls)
+        return pipeline.call_program(runnable, lowered.calls)
+
+    def _reply(self, job: Callable[[], Any]) -> Reply:
+        def drop() -> None:
+            self._device.close(lost=True)
+            self._device.printed = ""
+
+        self._device.printed, reply = "", Reply()
+        try:
+            reply.value = _retried(job, RETRY_PAUSES, drop)
+        except ConnectionLost as error:
+            tries = len(RETRY_PAUSES) + 1
+            raise TargetLost(f"lost the connection to {self.target.name}, after {tries} tries: {error}") from error
+        except Unavailable as error:
+            raise TargetLost(f"target {self.target.name} cannot go on: {error}") from error
+        except WorkerDied as error:
+            reply.death = str(error)
+        except WorkerTimedOut:
+            reply.timed_out = True
+        except Exception as error:
+            reply.error, reply.error_type = first_line(error), type(error).__name__
+        reply.stage, reply.log = self._stage, self._device.printed
+        return reply
+
+
+class Devices:
+    """The targets of a run, and a device runner for each backend on each. All are started on first use."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._targets: dict[str, Target] = {}
+        self._hellos: dict[str, dict[str, str]] = {}
+        self._started: dict[tuple[BackendSpec, str], DeviceProcess | None] = {}
+
+    def target(self, name: str) -> Target:
+        """Raises TargetLost unless it answers, and has a runner."""
+        if name not in self._targets:
+            target, own = named_target(name), self._settings.runners.get(name)
+            if own and not own.is_file():
+                raise UsageError(f"--runner {own}: {'it is a folder' if own.is_dir() else 'no such file'}")
+            try:
+                description = _retried(lambda: target.description, RETRY_PAUSES[:1])
+                if own is None:
+                    build_runner(description.platform, ())
+            except (ConnectionLost, Unavailable) as error:
+                unreachable = Unavailable(f"cannot reach it: {error}", target.machine.remedy)
+                cause = error if isinstance(error, Unavailable) else unreachable
+                raise TargetLost(f"target {name} is unavailable: {cause}") from error
+            self._targets[name] = target
+        return self._targets[name]
+
+    def device(self, process: BackendProcess, name: str) -> DeviceProcess | None:
+        """None if the backend's programs do not run there. Raises Unavailable if it lacks a file for that."""
+        key = dataclasses.replace(process.spec, allowances=()), name
+        if key not in self._started:
+            target = self.target(name)
+            reply = process.call(partial(needs_of, process.spec, target.description.platform))
+            if not reply.ok:
+                cause = reply.error or reply.death or "it did not answer"
+                raise Unavailable(f"its target_needs() failed: {cause}", "mend the adapter")
+            device = None
+            if reply.value is not None:
+                files = runner_files(target, reply.value, self._settings.runners.get(name))
+                device = DeviceProcess(target, reply.value, files, self._settings.limits)
+                self._hellos[name] = device.start()
+            self._started[key] = device
+        return self._started[key]
+
+    def info(self, name: str) -> TargetInfo:
+        if name == HOST:
+            return _host_info()
+        target, hello = self.target(name), self._hellos.get(name, {})
+        description = target.description
+        info = TargetInfo(
+            cpu=description.cpu,
+            architecture=description.platform.architecture,
+            isa_features=description.features or hello.get("features", "").split(),
+            os=description.os,
+            runtime_version=hello.get("runtime", ""),
+            emulated=description.platform.emulated,
+            emulator=description.emulator,
+            allowances=sorted(target.allowances),
+        )
+        if own := self._settings.runners.get(name):
+            return info.model_copy(update={"runner": _digest(runner_files(target, TargetNeeds(), own))})
+        return info
+
+    def close(self) -> None:
+        for device in filter(None, self._started.values()):
+            device.close()
+        self._started.clear()
+
+
+def _host_info() -> TargetInfo:
+    here = named_target(NATIVE).description
+    return TargetInfo(
+        cpu=here.cpu or platform.processor(),
+        architecture=here.platform.architecture,
+        isa_features=here.features,
+        os=here.os,
+        runtime_version=runtime_version(),
+    )
+
+
+def _digest(files: Mapping[str, Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files.values():
+        digest.update(path.read_bytes())
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _retried(job: Callable[[], T], pauses: Sequence[float], after_loss: Callable[[], None] = lambda: None) -> T:
+    """Trouble with this machine's own files or processes is no more a verdict than a lost connection is."""
+    try:
+        return job()
+    except (ConnectionLost, OSError) as error:
+        after_loss()
+        if not pauses:
+            raise ConnectionLost(str(error)) from error
+    time.sleep(pauses[0])
+    return _retried(job, pauses[1:], after_loss)
