@@ -24,12 +24,10 @@ from torch.utils._pytree import tree_map_only
 
 from edge_cts.backends.base import Backend, Platform, Program, Runnable, TargetNeeds
 from edge_cts.backends.provenance import label_sources, lowered_nodes
+from edge_cts.backends.targets.protocol import PTE, SIGNATURE
 from edge_cts.reference.precision import is_quantized
 
 __all__ = ["ExecuTorchBackend"]
-
-PTE = "model.pte"
-SIGNATURE = "signature.json"  # which of the method's outputs are updated inputs, and how many are the model's
 
 
 class ExecuTorchBackend(Backend):
