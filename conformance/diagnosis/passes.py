@@ -70,12 +70,17 @@ class PassTrace:
 
 
 def trace_passes(
-    case: Case, backend: Backend, precision: str, seed: int, until: Callable[[Sequence[PassStep]], bool] | None = None
+    case: Case,
+    backend: Backend,
+    precision: str,
+    seed: int,
+    until: Callable[[Sequence[PassStep]], bool] | None = None,
+    only: str | None = None,
 ) -> PassTrace:
     """Call it in a child process. The fact `current_pass` holds a pass's name while it runs, and is None otherwise.
 
     No builder of XNNPACK or QNN makes a delegate, and nothing is compiled. The trace ends at the first wrong pass, or,
-    if `until` is given, when that says so of the steps so far.
+    if `until` is given, when that says so of the steps so far. With `only`, the other passes run unwatched.
     """
     from edge_cts.backends.passes.observing import Finished, observe_passes
 
@@ -83,26 +88,29 @@ def trace_passes(
     model = at_precision(case.model(seed), backend, precision)
     judge = _Judge()
     steps: list[PassStep] = []
-    raised: list[BaseException] = []
+    # A check of one pass must not be charged with a crash elsewhere.
+    between_passes = Stage.PREPARE if only else Stage.LOWER
 
     def on_start(name: str) -> bool:
+        if only not in (None, name):
+            return False
+        stages.enter(Stage.LOWER)
         stages.note(current_pass=name)
         return True
 
     def on_pass(seen: "Observation") -> None:
         stages.enter(Stage.JUDGE, current_pass=None)
         steps.append(PassStep(seen.name, *judge.verdict(seen), seen.module, seen.in_delegate))
-        raised.extend(filter(None, [seen.error]))
-        stages.enter(Stage.LOWER)
+        stages.enter(between_passes)
         if until(steps) if until else steps[-1].status in ("changed", "raised"):
             raise Finished
 
-    stages.enter(Stage.LOWER)
+    stages.enter(between_passes)
     error = ""
     try:
         observe_passes(backend, model.module, model.inputs, model.dynamic_shapes, precision, on_pass, on_start)
     except Exception as failure:
-        error = "" if raised and steps[-1].status == "raised" else first_line(_root(failure))
+        error = "" if steps and steps[-1].status == "raised" else first_line(_root(failure))
     stages.enter(Stage.JUDGE)
     return PassTrace(steps, error)
 

@@ -1,0 +1,25 @@
+"""Finds the passes of the installed ExecuTorch by watching it lower a model."""
+
+import torch.nn.functional as F
+
+from edge_cts.backends.base import Backend
+from edge_cts.backends.passes.observing import Observation, observe_passes
+from edge_cts.conformance.operands import X, case
+from edge_cts.reference.precision import is_quantized
+
+__all__ = ["installed_passes"]
+
+
+def installed_passes(backend: Backend, name: str) -> list[tuple[str, str]]:
+    """The pipeline (`edge`, or the backend's `name`) and name of each pass, in the order of their first runs."""
+    found = {}
+
+    def note(seen: Observation) -> None:
+        shared = seen.module.startswith("executorch.exir.") and not seen.in_delegate
+        found["edge" if shared else name, seen.name] = None
+
+    # A quantized lowering runs the quantizer's passes too.
+    precision = next(filter(is_quantized, backend.precisions), backend.precisions[0])
+    model = case("probe", F.hardtanh, X(3, 4)).model(0)
+    observe_passes(backend, model.module, model.inputs, None, precision, note)
+    return list(found)

@@ -1,0 +1,53 @@
+"""A case for one pass: a model that should make it fire, or one that lies just outside what it is for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from edge_cts.conformance.case import Case
+from edge_cts.conformance.operands import case
+
+# How the model reaches the pass. Some passes are for graphs that today's usual flow no longer makes.
+#   usual    the adapter's own lowering
+#   to_edge  to_edge, which decomposes everything, and then to_backend
+#   whole    the same, with the whole graph given to the delegate
+#   alone    the pass by itself, on the exported graph
+Flow = Literal["usual", "to_edge", "whole", "alone"]
+
+
+@dataclass(frozen=True)
+class PassCase:
+    pipeline: str  # edge, xnnpack or qnn
+    name: str  # of the pass
+    fires: bool
+    case: Case
+    precisions: tuple[str, ...]
+    flow: Flow
+
+    def backend(self, precision: str) -> str:
+        """The edge passes run under every adapter. The portable one is the cheapest, but cannot quantize."""
+        if self.pipeline != "edge":
+            return self.pipeline
+        return "portable" if precision in ("fp32", "fp16") else "xnnpack"
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Writes the cases of one pass, each as `operands.case` takes it. `at` is precisions, with spaces between."""
+
+    pipeline: str
+    name: str
+    at: str
+
+    def fires(self, label: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> PassCase:
+        return self._case(True, label, function, args, **kwargs)
+
+    def outside(self, label: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> PassCase:
+        return self._case(False, label, function, args, **kwargs)
+
+    def _case(
+        self, fires: bool, label: str, function: Any, args: Any, /, at: str = "", flow: Flow = "usual", **kwargs: Any
+    ) -> PassCase:
+        id = f"passes/{self.pipeline}/{self.name}/{'fires' if fires else 'outside'}/{label}"
+        precisions = tuple((at or self.at).split())
+        return PassCase(self.pipeline, self.name, fires, case(id, function, *args, **kwargs), precisions, flow)
