@@ -14,7 +14,7 @@ SUITES = {
     "--dtype-propagation": "dtype_propagation",
 }
 # These watch what an adapter really runs, so there is nothing to put in its place.
-_WITHOUT_OPTION: tuple[str, ...] = ()
+_WITHOUT_OPTION = ("pipelines",)
 
 
 def checks_of(option: str, implementations: Sequence[str]) -> Iterable[Check]:
