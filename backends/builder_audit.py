@@ -24,7 +24,7 @@ from edge_cts.reference.graphs import base_name, is_quantize_or_dequantize
 from edge_cts.reference.judging.expected import rms
 from edge_cts.reference.precision import unit_roundoff
 
-__all__ = ["Fault", "first_fault"]
+__all__ = ["Fault", "first_fault", "operands_of"]
 
 # A builder may round a parameter or a folded weight, and its op rounds the result.
 _ROUNDINGS, _STEPS, _QUANTIZED_SHARE = 4, 1.5, 0.005
@@ -53,11 +53,22 @@ def first_fault(trace: Trace, working: torch.dtype, invalid: bool) -> Fault | No
     return None
 
 
+def operands_of(trace: Trace) -> Iterator[tuple[Step, Any, Any]]:
+    """The arguments and keywords that each node with ops had, in ATen's layout. A constant is a Parameter."""
+    audit = _Audit(trace)
+    for step in trace.partition.steps:
+        list(audit.departures(step, torch.float32))
+        if step.ops and step.node in audit.operands:
+            yield step, *audit.operands[step.node]
+
+
 class _Audit:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.known: dict[Node, Any] = {}  # with axes as the emitted graph has them, but for constants
         self.constants: set[Node] = set()
+        self.operands: dict[Node, tuple[Any, Any]] = {}
+        self.emitting = {step.node for step in trace.partition.steps if step.ops}
         if (program := trace.partition.source) is None:
             return
         held = {**program.state_dict, **program.constants}
@@ -134,20 +145,19 @@ class _Audit:
                 return value
             if source not in self.constants and value.ndim == len(order):
                 value = value.permute(np.argsort(order).tolist())
-            return _widened(value.reshape(()) if getattr(source.meta.get("val"), "ndim", 1) == 0 else value)
+            value = _widened(value.reshape(()) if getattr(source.meta.get("val"), "ndim", 1) == 0 else value)
+            return torch.nn.Parameter(value, requires_grad=False) if source in self.constants else value
 
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), operand)
         if is_xnnpack and base_name(op) == "prelu":
-            args = (args[0], args[1].flatten())
+            args = (args[0], torch.nn.Parameter(args[1].flatten(), requires_grad=False))
         result = node.target(*args, **kwargs)  # type: ignore[operator]
+        self.operands[node] = args, kwargs
         if limits := node.meta.get("XNN_FUSED_ACTIVATION"):
             result = result.clamp(float(limits.output_min), float(limits.output_max))
-        if self.constants.issuperset(node.all_input_nodes) and not self._emits(node):
+        if self.constants.issuperset(node.all_input_nodes) and node not in self.emitting:
             return result
         return tree_map_only(torch.Tensor, lambda x: x.permute(tuple(order)) if x.ndim == len(order) else x, result)
-
-    def _emits(self, node: Node) -> bool:
-        return any(step.ops for step in self.trace.partition.steps if step.node is node)
 
 
 def _widened(tensor: torch.Tensor) -> torch.Tensor:

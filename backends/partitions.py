@@ -68,10 +68,10 @@ class Capture:
             raise NotInterpretable("the program holds a delegate that XNNPACK's builders did not make")
         return {key: _partition("xnnpack", read_graph(key, weights), self.built[key][0]) for key in delegates}
 
-    def raised(self, error: BaseException | None) -> Builder | None:
-        """The builder that an exception of the lowering came from."""
+    def raised(self, error: BaseException | None) -> Call | None:
+        """The call that an exception of the lowering came from."""
         while error is not None:
-            if culprit := next((call.builder for call in self.calls if call.error is error), None):
+            if culprit := next((call for call in self.calls if call.error is error), None):
                 return culprit
             error = error.__cause__ or error.__context__
         return None

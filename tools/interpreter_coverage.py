@@ -19,7 +19,8 @@ from pathlib import Path
 
 import torch
 
-from edge_cts.conformance.diagnosis.lowerings import Agreement, LoweringFinding, capture, examine
+from edge_cts.conformance.diagnosis.interpretation import interpret_together
+from edge_cts.conformance.diagnosis.lowerings import Agreement, LoweringFinding
 from edge_cts.conformance.harness.adapters import chosen_adapter
 from edge_cts.conformance.harness.packing import PACK_SIZE
 from edge_cts.conformance.sources import CATALOGUE, cases_in
@@ -31,8 +32,7 @@ ACCUSED = (Agreement.DIFFERS, Agreement.RAISED)
 
 def interpret(records: Sequence[Record], seed: int) -> list[LoweringFinding]:
     cases = [cases_in(CATALOGUE)[record.id] for record in records]
-    captured = capture(cases, chosen_adapter(records[0].backend), str(records[0].precision), seed)
-    return [captured] * len(cases) if isinstance(captured, LoweringFinding) else examine(captured)
+    return interpret_together(cases, chosen_adapter(records[0].backend), str(records[0].precision), seed)
 
 
 class Worker:
