@@ -31,6 +31,10 @@ def is_native(architecture: str) -> bool:
     return (platform.system(), platform.machine()) == ("Linux", architecture)
 
 
+def cross_compiler_package(architecture: str) -> str:
+    return f"g++-{architecture.replace('_', '-')}-linux-gnu"
+
+
 def compiler_for(target: Platform) -> str:
     if target.system != "linux" or target.architecture not in _ARCHITECTURES:
         raise Unavailable(f"ExecuTorch has no wheel for {target.system} on {target.architecture}", OWN_RUNNER)
@@ -38,7 +42,7 @@ def compiler_for(target: Platform) -> str:
     name = "g++" if native else f"{target.architecture}-linux-gnu-g++"
     if path := shutil.which(name):
         return path
-    package = "g++" if native else f"g++-{target.architecture.replace('_', '-')}-linux-gnu"
+    package = "g++" if native else cross_compiler_package(target.architecture)
     raise Unavailable(f"{name} is not installed", f"apt-get install {package}")
 
 

@@ -6,11 +6,10 @@ import re
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from edge_cts.backends.base import Allowance, Platform, Unavailable
-from edge_cts.backends.targets.building import is_native
+from edge_cts.backends.targets.building import cross_compiler_package, is_native
 from edge_cts.backends.targets.machines import AdbMachine, Machine, SshMachine, ThisMachine, installed
 
 NATIVE = "native"
@@ -93,15 +92,14 @@ class Qemu(Target):
 
     @property
     def emulator(self) -> str:
-        packages = "qemu-user" + ("" if is_native(self._architecture) else f" g++-{self._triplet.replace('_', '-')}")
-        return installed(f"qemu-{self._architecture}", packages)
+        return find_qemu(self._architecture)
 
     @property
     def launcher(self) -> list[str]:
         # With SME on, qemu 7.2 gives wrong int8 results, which would be charged to the backend.
         cpu = "max,sme=off" if (self._architecture, self._cpu) == ("aarch64", "max") else self._cpu
         foreign = not is_native(self._architecture) and "QEMU_LD_PREFIX" not in os.environ
-        return [self.emulator, "-cpu", cpu, *(["-L", str(Path("/usr", self._triplet))] if foreign else [])]
+        return [self.emulator, "-cpu", cpu, *(["-L", f"/usr/{self._architecture}-linux-gnu"] if foreign else [])]
 
     @cached_property
     def description(self) -> Description:
@@ -117,9 +115,11 @@ class Qemu(Target):
         version = " ".join(answer.split()[:3]).replace(" version", "")
         return Description(Platform("linux", self._architecture, True), self._cpu, [], here.os, here.scratch, version)
 
-    @property
-    def _triplet(self) -> str:
-        return f"{self._architecture}-linux-gnu"
+
+def find_qemu(architecture: str) -> str:
+    """The cross compiler's package brings the C and C++ libraries that a foreign program needs."""
+    cross = "" if is_native(architecture) else f" {cross_compiler_package(architecture)}"
+    return installed(f"qemu-{architecture}", f"qemu-user{cross}")
 
 
 def parse_target(name: str) -> Target | None:

@@ -14,9 +14,10 @@ from rich.console import Console
 from edge_cts.conformance.catalogue.layers import LAYERS
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.fuzzing.graphs import Graph, random_graph
+from edge_cts.conformance.harness.resuming import add_fields, open_results
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import select
-from edge_cts.conformance.harness.settings import Settings, ensure_folder, new_run
+from edge_cts.conformance.harness.settings import HOST, Settings, ensure_folder, new_run
 from edge_cts.conformance.sources import Address
 from edge_cts.reports.html import write_html
 from edge_cts.reports.records import Record, Verdict
@@ -28,35 +29,70 @@ _PROGRESS_EVERY = 25
 
 
 def search(
-    backend: str, precisions: Sequence[str], settings: Settings, minutes: float, results: Path, output: Path
+    backend: str,
+    precisions: Sequence[str],
+    settings: Settings,
+    minutes: float,
+    results: Path,
+    output: Path,
+    targets: Sequence[str] = (),
+    resume: bool = False,
 ) -> int:
-    """Gives the number of distinct failures."""
+    """Gives the number of distinct failures. A resumed search goes on with the next graph, for the time left."""
     ensure_folder(results)
     ensure_folder(output)
     console = Console(soft_wrap=True)
     with Runner(settings) as runner, tempfile.TemporaryDirectory() as scratch:
-        selection = select(runner, [backend], precisions)
-        run = new_run(settings, {"fuzz_minutes": minutes})
-        run.describe(selection.backends, selection.not_run)
+        selection = select(runner, [backend], precisions, targets)
+        options = {
+            "fuzz_minutes": minutes,
+            "backend": [backend],
+            "precision": list(precisions),
+            "target": list(targets),
+        }
+        run, fitting = new_run(settings, options), selection.targets_of(backend)
+        selection.describe(run)
         fuzzer = Fuzzer(runner, *selection.pairs[0], Path(scratch), output)
-        layers = fuzzer.accepted_layers()
+        layers = fuzzer.accepted_layers(fitting[0])
+        writer = open_results(results, run, resume, {"--case-timeout": settings.limits.seconds})
         console.print(plain(f"{backend} accepts {len(layers)} of {len(LAYERS)} layers; searching for {minutes:g} min"))
-        writer, rng = ResultsWriter(results, run), random.Random(settings.seed)
-        fuzzer.deadline = time.monotonic() + 60 * minutes
+        complete = False
         try:
-            while time.monotonic() < fuzzer.deadline:
-                if record := fuzzer.examine(random_graph(rng, layers)):
-                    writer.append(record)
-                    if record.verdict.failed:
-                        print_record(console, record.model_copy(update={"detail": record.headline}))
-                if fuzzer.tried % _PROGRESS_EVERY == 0:
-                    console.print(f"{fuzzer.tried} graphs, {len(fuzzer.known)} distinct failures")
+            _search(fuzzer, layers, fitting, 60 * minutes, writer, console)
+            complete = True
         finally:
-            writer.close(complete=time.monotonic() >= fuzzer.deadline)
+            writer.close(complete)
             write_html(results / REPORT_FILE, run, writer.records)
     print_summary(console, run, writer.records)
     console.print(plain(f"{fuzzer.tried} graphs, {len(fuzzer.known)} distinct failures, saved in {output}"))
     return len(fuzzer.known)
+
+
+def _search(
+    fuzzer: "Fuzzer", layers: list[str], targets: list[str], seconds: float, writer: ResultsWriter, console: Console
+) -> None:
+    progress = getattr(writer.run, "fuzz_progress", {"graphs": 0, "seconds": 0, "known": []})
+    fuzzer.tried, fuzzer.known = progress["graphs"], set(map(tuple, progress["known"]))
+    rng = random.Random(fuzzer.runner.settings.seed)
+    for _ in range(fuzzer.tried):
+        random_graph(rng, layers)
+    began = time.monotonic() - progress["seconds"]
+    fuzzer.deadline = began + seconds
+    while time.monotonic() < fuzzer.deadline:
+        graph = random_graph(rng, layers)
+        fuzzer.tried += 1
+        with fuzzer.runner.sharing_lowerings():
+            records = [fuzzer.examine(graph, target) for target in targets]
+        for record in filter(None, records):
+            if not writer.earlier(record.id, record.backend, record.precision, record.target):
+                writer.append(record)
+            if record.verdict.failed:
+                print_record(console, record.model_copy(update={"detail": record.headline}))
+        progress = {"graphs": fuzzer.tried, "seconds": time.monotonic() - began, "known": sorted(fuzzer.known)}
+        add_fields(writer.run, fuzz_progress=progress)
+        writer.save_run()
+        if fuzzer.tried % _PROGRESS_EVERY == 0:
+            console.print(f"{fuzzer.tried} graphs, {len(fuzzer.known)} distinct failures")
 
 
 class Fuzzer:
@@ -71,55 +107,59 @@ class Fuzzer:
         self.known: set[tuple[str, ...]] = set()
         self.tried, self.deadline = 0, math.inf
 
-    def accepted_layers(self) -> list[str]:
+    def accepted_layers(self, target: str = HOST) -> list[str]:
         """Those that the backend does not decline when they stand alone."""
         addresses = [Address(f"chain/{name}") for name in LAYERS]
         packs = self.runner.process(self.backend).info.packs
-        settled = self.runner.run_packed(addresses, self.backend, self.precision) if packs else {}
+        settled = self.runner.run_packed(addresses, self.backend, self.precision, target) if packs else {}
         records = [
-            settled.get(address) or self.runner.run(address, self.backend, self.precision) for address in addresses
+            settled.get(address) or self.runner.run(address, self.backend, self.precision, target)
+            for address in addresses
         ]
         refused = (Verdict.DECLINED, Verdict.INVALID)
         if not (accepted := [record.id.removeprefix("chain/") for record in records if record.verdict not in refused]):
             raise UsageError(f"{self.backend} accepts none of the layers that graphs are made of")
         return accepted
 
-    def examine(self, graph: Graph) -> Record | None:
+    def examine(self, graph: Graph, target: str = HOST) -> Record | None:
         """The graph's record; for a failure, that of its saved smallest form, or None if its like is saved already."""
-        self.tried += 1
-        record = self._run(graph, self.scratch / f"graph_{self.tried}.py")
+        record = self._run(graph, self.scratch / f"graph_{self.tried}.py", target)
         if not record.verdict.failed:
             return record.model_copy(update={"command": None})
-        if _symptom(record) in self.known:
+        if (target, *_symptom(record)) in self.known:
             return None
-        graph, record = self._shrink(graph, record)
+        graph, record = self._shrink(graph, record, target)
         # Wrong values and crashes all read alike, so they are told apart by the step that gives them.
         reads_alike = record.verdict in (Verdict.WRONG_RESULT, Verdict.CRASH, Verdict.TIMEOUT)
-        identity = (*_symptom(record), *([graph.steps[-1].name] if reads_alike else []))
+        identity = (target, *_symptom(record), *([graph.steps[-1].name] if reads_alike else []))
         if identity in self.known:
             return None
         self.known.add(identity)
         text = graph.source(f"{record.verdict} at {self.precision}, found by edge-cts fuzz.")
-        path = self.output / f"{record.verdict}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.py"
+        path = self.output / f"{record.verdict}-{_digest(text)}.py"
         path.write_text(text, encoding="utf-8")
         address = Address(path.stem, None, str(path))
-        command = self.runner.settings.command(
-            address, self.backend, record.backend_options, "--precision", self.precision
-        )
+        choice = "--precision", self.precision, *self.runner.settings.target_options(target)
+        command = self.runner.settings.command(address, self.backend, record.backend_options, *choice)
         return record.model_copy(update={"id": address.id, "command": command})
 
-    def _shrink(self, graph: Graph, record: Record) -> tuple[Graph, Record]:
+    def _shrink(self, graph: Graph, record: Record, target: str) -> tuple[Graph, Record]:
         for smaller in graph.smaller():
             if time.monotonic() > self.deadline:
                 break
-            again = self._run(smaller, self.scratch / "smaller.py")
+            # A name of its own, since targets share a lowering by its file.
+            again = self._run(smaller, self.scratch / f"smaller_{_digest(smaller.source(''))}.py", target)
             if _symptom(again) == _symptom(record):
-                return self._shrink(smaller, again)
+                return self._shrink(smaller, again, target)
         return graph, record
 
-    def _run(self, graph: Graph, path: Path) -> Record:
+    def _run(self, graph: Graph, path: Path, target: str) -> Record:
         path.write_text(graph.source("A random graph."), encoding="utf-8")
-        return self.runner.run(Address(path.stem, None, str(path)), self.backend, self.precision)
+        return self.runner.run(Address(path.stem, None, str(path)), self.backend, self.precision, target)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 def _symptom(record: Record) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from edge_cts.conformance.harness.runner import kind_of
 from edge_cts.conformance.harness.selection import Selection, unknown
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.sources import CATALOGUE, WORKLOADS, Address, cases_in
-from edge_cts.conformance.suites import checks_of
+from edge_cts.conformance.suites import checks_of, checks_without_option
 from edge_cts.reference.precision import is_quantized
 from edge_cts.reports.records import Kind, Verdict
 from edge_cts.reports.writing import RecordKey
@@ -127,6 +127,7 @@ class Plan:
         for option, names in self.implementations.items():
             for check in checks_of(option, names):
                 yield SelectedCheck(check, (option, check.implementation) if check.implementation in names else ())
+        yield from (SelectedCheck(check, ()) for check in checks_without_option())
 
     def _wants(self, case_id: str, level: Level) -> bool:
         return case_id in self.only if self.only else LEVELS.index(level) <= LEVELS.index(self.level)

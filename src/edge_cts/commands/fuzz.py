@@ -18,17 +18,25 @@ def fuzz(
         Path | None, typer.Option(metavar="DIR", help="For model files. Default: with the results.")
     ] = None,
     case_timeout: options.CaseTimeout = 120,
+    target: options.Targets = None,
+    runner: options.Runners = None,
+    resume: options.Resume = False,
 ) -> None:
     """Try random graphs of what a backend accepts, and save a small model file for each distinct failure."""
     from edge_cts.conformance.fuzzing.search import search
     from edge_cts.conformance.harness import selection
     from edge_cts.conformance.harness.isolation import Limits
+    from edge_cts.conformance.harness.resuming import earlier_results
     from edge_cts.conformance.harness.settings import Settings, default_results_folder
 
     if not 0 < minutes < float("inf"):
         raise UsageError("--minutes must be a positive number")
-    precisions = [precision] if precision else []
-    selection.check_names([backend], precisions, ())
-    settings = Settings(seed, selection.parse_backend_options(backend_option), Limits(case_timeout))
+    precisions, targets = [precision] if precision else [], selection.split_commas(target)
+    selection.check_names([backend], precisions, targets)
+    runners = selection.parse_runners(runner, targets)
+    settings = Settings(seed, selection.parse_backend_options(backend_option), Limits(case_timeout), runners=runners)
+    if resume:
+        earlier_results(results)
     folder = results or default_results_folder()
-    raise typer.Exit(int(search(backend, precisions, settings, minutes, folder, output or folder) > 0))
+    found = search(backend, precisions, settings, minutes, folder, output or folder, targets, resume)
+    raise typer.Exit(int(found > 0))
