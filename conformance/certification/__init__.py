@@ -1,0 +1,1 @@
+"""The certification run: the cases of the profiles, each alone and afresh."""

@@ -1,0 +1,89 @@
+"""What a certificate holds, and what it states."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from pydantic import AwareDatetime, BaseModel
+
+from edge_cts.reports.certification.manifest import Manifest
+from edge_cts.reports.certification.outcome import Outcome, Result, assess, unused_waivers
+from edge_cts.reports.certification.profile import Profile
+from edge_cts.reports.records import Record
+from edge_cts.reports.runs import RECORDS_FILE, REPORT_FILE, RUN_FILE, Run
+
+FORMAT_VERSION = 1
+STATEMENT_FILE, MANIFEST_FILE, FACE_FILE = "certificate.json", "manifest.toml", "certificate.html"
+LATENCY_FILE, LOG_FILE = "latency.jsonl", "run.log"
+MEMBERS = STATEMENT_FILE, FACE_FILE, MANIFEST_FILE, RUN_FILE, RECORDS_FILE, LATENCY_FILE, LOG_FILE, REPORT_FILE
+
+
+class StatedOutcome(BaseModel):
+    profile: str
+    target: str
+    precisions: list[str]
+    emulated: bool
+    outcome: Outcome
+
+
+class Statement(BaseModel):
+    """certificate.json. `verify` takes the date and the profiles' versions from it, and checks all the rest."""
+
+    format_version: int = FORMAT_VERSION
+    issued: AwareDatetime
+    vendor: str
+    product: str
+    backend: str
+    profiles: dict[str, str]  # the digest of each, by a label such as vision@1
+    outcomes: list[StatedOutcome]
+
+
+@dataclass(frozen=True)
+class Certificate:
+    manifest: Manifest
+    profiles: list[Profile]
+    run: Run
+    records: list[Record]
+    issued: datetime
+    signer: str | None = None  # the fingerprint of the key
+
+    @cached_property
+    def results(self) -> list[Result]:
+        return assess(self.manifest, self.profiles, self.run, self.records)
+
+    @property
+    def outcome(self) -> Outcome:
+        """The worst of all."""
+        return max((result.outcome for result in self.results), key=list(Outcome).index)
+
+    @property
+    def unused_waivers(self) -> list[int]:
+        return unused_waivers(self.manifest, self.results)
+
+    @property
+    def emulation(self) -> dict[str, str]:
+        """For each emulated target, what stood in for the real thing."""
+        note = self.run.backends[self.manifest.backend].emulation_note
+        emulated = (result.target for result in self.results if result.emulated)
+        return {
+            name: self.run.targets[name].emulator or note or "the kernels are not the product's" for name in emulated
+        }
+
+    def statement(self) -> Statement:
+        return Statement(
+            issued=self.issued,
+            vendor=self.manifest.vendor,
+            product=self.manifest.product,
+            backend=self.manifest.backend,
+            profiles={profile.label: profile.digest for profile in self.profiles},
+            outcomes=[
+                StatedOutcome(
+                    profile=result.profile.label,
+                    target=result.target,
+                    precisions=result.precisions,
+                    emulated=result.emulated,
+                    outcome=result.outcome,
+                )
+                for result in self.results
+            ],
+        )

@@ -1,0 +1,118 @@
+"""Turns the results folder of a certification run, or those of its shards, into the certificate file."""
+
+import json
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from edge_cts.reports.certification import certificate as files
+from edge_cts.reports.certification import face
+from edge_cts.reports.certification.archive import Unsound, pack, unpack
+from edge_cts.reports.certification.certificate import Certificate
+from edge_cts.reports.certification.manifest import Manifest
+from edge_cts.reports.certification.outcome import record_problems
+from edge_cts.reports.certification.profile import Profile
+from edge_cts.reports.certification.verification import verify
+from edge_cts.reports.html import Notice, render_html
+from edge_cts.reports.records import Record
+from edge_cts.reports.runs import RECORDS_FILE, REPORT_FILE, RUN_FILE, Run, read_results
+
+_CLAIM, _SHARD = "certify", "shard"
+
+
+class CannotIssue(Exception):
+    pass
+
+
+def run_options(manifest: Manifest, profiles: Sequence[Profile], shard: tuple[int, int]) -> dict[str, Any]:
+    """For run.json. Names and waivers are left out: they may change without a new run."""
+    claim = {
+        "backend": manifest.backend,
+        "backend_options": manifest.backend_options,
+        "targets": sorted(manifest.targets),
+        "precisions": sorted(manifest.precisions),
+        "profiles": {profile.label: profile.digest for profile in profiles},
+    }
+    return {_CLAIM: claim, _SHARD: f"{shard[0]}/{shard[1]}", "profiles": sorted(p.label for p in profiles)}
+
+
+def log_path(folder: Path, run: Run) -> Path:
+    """Named after its run, since a folder may be used for another."""
+    return folder / f"run-{run.started:%Y%m%d-%H%M%S-%f}.log"
+
+
+def issue(
+    folders: Sequence[Path], content: bytes, manifest: Manifest, profiles: list[Profile], key: Path | None
+) -> tuple[Certificate, bytes]:
+    """`content` is the manifest as it was written. Raises CannotIssue, UnreadableResults or KeyTrouble."""
+    shards = [(folder, *read_results(folder)) for folder in folders]
+    run = _joined([(folder, run) for folder, run, _ in shards], run_options(manifest, profiles, (1, 1)))
+    records = [record for _, _, own in shards for record in own if record.kind != "latency"]
+    latency = [record for _, _, own in shards for record in own if record.kind == "latency"]
+    run.record_count = len(records)
+    if problems := record_problems(manifest, profiles, run, records):
+        raise CannotIssue("; ".join(problems))
+    try:
+        log = b"".join(log_path(folder, own).read_bytes() for folder, own, _ in shards)
+    except OSError as error:
+        raise CannotIssue(f"{error.filename}: {error.strerror}; copy the whole results folder") from error
+
+    certificate = Certificate(manifest, profiles, run, records, datetime.now(UTC))
+    notice = Notice(title=face.heading(certificate), lines=list(map(face.result_line, certificate.results)))
+    members = {
+        files.STATEMENT_FILE: certificate.statement().model_dump_json(indent=1).encode() + b"\n",
+        files.FACE_FILE: face.page(certificate).encode(),
+        files.MANIFEST_FILE: content,
+        RUN_FILE: run.model_dump_json(indent=1).encode() + b"\n",
+        RECORDS_FILE: _lines(records),
+        files.LATENCY_FILE: _lines(latency),
+        files.LOG_FILE: log,
+        REPORT_FILE: render_html(run, [*records, *latency], notice).encode(),
+    }
+    packed = pack(members, key)
+    try:
+        return verify(unpack(packed)), packed
+    except Unsound as error:
+        raise CannotIssue(f"the certificate would not verify: {'; '.join(error.args)}") from error
+
+
+def _joined(shards: Sequence[tuple[Path, Run]], options: dict[str, Any]) -> Run:
+    first_folder, first = shards[0]
+    given: dict[str, Path] = {}
+    for folder, run in shards:
+        if _CLAIM not in run.options:
+            raise CannotIssue(f"{folder} was not written by edge-cts certify, and no other run counts")
+        if changed := next(_differences(run.options[_CLAIM], options[_CLAIM]), None):
+            raise CannotIssue(f"{folder} and the manifest are of different claims: {changed}; run it again")
+        if not run.complete:
+            raise CannotIssue(f"{folder} is incomplete; finish it with --resume")
+        if changed := next(_differences(_conditions(first), _conditions(run)), None):
+            raise CannotIssue(f"{first_folder} and {folder} are not shards of one run: {changed}")
+        if (shard := run.options[_SHARD]) in given:
+            raise CannotIssue(f"{given[shard]} and {folder} are both shard {shard}")
+        given[shard] = folder
+    count = _conditions(first)["number of shards"]
+    if missing := [shard for index in range(1, count + 1) if (shard := f"{index}/{count}") not in given]:
+        raise CannotIssue(f"shard {missing[0]} is missing; give its folder with --from")
+    whole = {name: value for name, value in first.options.items() if name != _SHARD}
+    return first.model_copy(update={"options": whole, "started": min(run.started for _, run in shards)})
+
+
+def _conditions(run: Run) -> dict[str, Any]:
+    """What must be the same in every shard."""
+    conditions = run.model_dump(mode="json", include={"suite_version", "seed", "versions", "backends", "targets"})
+    conditions |= {name: value for name, value in run.options.items() if name != _SHARD}
+    return conditions | {"number of shards": int(run.options[_SHARD].partition("/")[2])}
+
+
+def _differences(one: Any, other: Any, *path: str) -> Iterator[str]:
+    if isinstance(one, dict) and isinstance(other, dict):
+        for name in one | other:
+            yield from _differences(one.get(name), other.get(name), *path, name)
+    elif one != other:
+        yield f"{' '.join(path)} is {json.dumps(one)[:100]} in one and {json.dumps(other)[:100]} in the other"
+
+
+def _lines(records: Sequence[Record]) -> bytes:
+    return "".join(record.model_dump_json() + "\n" for record in records).encode()

@@ -1,0 +1,185 @@
+"""Works out the outcome from the records. `certify` and `verify` both do, with this one code."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from edge_cts.reports.certification.manifest import Manifest
+from edge_cts.reports.certification.profile import Profile, Requirement
+from edge_cts.reports.records import Record, Verdict
+from edge_cts.reports.runs import BackendInfo, Run
+
+_SHOWN = 5
+
+
+class Outcome(StrEnum):
+    CONFORMANT = "conformant"
+    WITH_WAIVERS = "conformant with waivers"
+    NOT_CONFORMANT = "not conformant"
+
+
+class Slot(NamedTuple):
+    """A place for exactly one record. A check of a pass has no target: it is made once, and counts on each."""
+
+    id: str
+    precision: str | None
+    target: str | None
+    implementation: str | None
+
+    def __str__(self) -> str:
+        return f"{self.id} ({' '.join(filter(None, self[1:]))})"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A must-pass case that did not pass."""
+
+    record: Record
+    verdict: Verdict
+    why: str
+    waivers: tuple[int, ...]  # those that excuse it, counted from 1
+
+
+@dataclass(frozen=True)
+class Result:
+    """One profile on one target."""
+
+    profile: Profile
+    target: str
+    precisions: list[str]
+    emulated: bool
+    allowances: list[str]
+    passed: int
+    declined: int  # where the profile permits it
+    findings: list[Finding]
+    objections: list[str]  # what no waiver can excuse
+    note: str
+
+    @property
+    def waived(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.waivers]
+
+    @property
+    def failed(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.waivers]
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.failed or self.objections:
+            return Outcome.NOT_CONFORMANT
+        return Outcome.WITH_WAIVERS if self.waived else Outcome.CONFORMANT
+
+
+def slot_for(requirement: Requirement, target: str) -> Slot:
+    on = None if requirement.implementation else target
+    return Slot(requirement.id, requirement.precision, on, requirement.implementation)
+
+
+def slot_of(record: Record) -> Slot:
+    return Slot(record.id, record.precision, None if record.implementation else record.target, record.implementation)
+
+
+def required_slots(manifest: Manifest, profiles: Sequence[Profile]) -> list[Slot]:
+    """In a fixed order, with the targets of a case side by side. A case that two profiles share is run once."""
+    requirements = (each for p in profiles for each in p.requirements(manifest.backend, manifest.precisions))
+    return list(dict.fromkeys(slot_for(each, target) for each in requirements for target in manifest.targets))
+
+
+def record_problems(manifest: Manifest, profiles: Sequence[Profile], run: Run, records: Sequence[Record]) -> list[str]:
+    """Why no outcome can be worked out from these records. There is none if they are exactly those of the claim."""
+    info = run.backends.get(manifest.backend)
+    if info is None:
+        return [f"the run is not of the backend {manifest.backend}"]
+    problems = [f"the run does not describe the target {each}" for each in manifest.targets if each not in run.targets]
+    problems += [f"{p.label} needs the seed {p.seed}, not {run.seed}" for p in profiles if p.seed != run.seed]
+    problems += [
+        f"the run was not made with the backend option {key}={value}"
+        for key, value in manifest.backend_options.items()
+        if info.options.get(key) != value
+    ]
+    required = dict.fromkeys(required_slots(manifest, profiles))
+    found: Counter[Slot] = Counter()
+    foreign = []
+    for record in records:
+        fitting_kind = record.kind in (("pass", "lowering") if record.implementation else ("execution",))
+        ours = fitting_kind and (record.backend, record.backend_options) == (manifest.backend, info.options)
+        if ours and slot_of(record) in required:
+            found[slot_of(record)] += 1
+        else:
+            foreign.append(f"{record.id} ({record.variant})")
+    problems += listing("missing case", [slot for slot in required if slot not in found])
+    problems += listing("duplicated case", [slot for slot, count in found.items() if count > 1])
+    return problems + listing("foreign case", foreign)
+
+
+def listing(what: str, items: Sequence[object]) -> list[str]:
+    more = f", and {len(items) - _SHOWN} more" if len(items) > _SHOWN else ""
+    return [f"{what}: {', '.join(map(str, items[:_SHOWN]))}{more}"] if items else []
+
+
+def assess(manifest: Manifest, profiles: Sequence[Profile], run: Run, records: Sequence[Record]) -> list[Result]:
+    """The records must have no `record_problems`."""
+    by_slot = {slot_of(record): record for record in records}
+    return [_result(manifest, profile, target, run, by_slot) for profile in profiles for target in manifest.targets]
+
+
+def unused_waivers(manifest: Manifest, results: Iterable[Result]) -> list[int]:
+    used = {number for result in results for finding in result.findings for number in finding.waivers}
+    return [number for number in range(1, len(manifest.waiver) + 1) if number not in used]
+
+
+def _result(manifest: Manifest, profile: Profile, target: str, run: Run, by_slot: dict[Slot, Record]) -> Result:
+    info, device = run.backends[manifest.backend], run.targets[target]
+    requirements = list(profile.requirements(manifest.backend, manifest.precisions))
+    records = [by_slot[slot_for(requirement, target)] for requirement in requirements]
+    findings, verdicts = [], Counter[Verdict]()
+    for requirement, record in zip(requirements, records, strict=True):
+        verdict, why = standing(record, info)
+        if verdict is Verdict.PASS or (verdict is Verdict.DECLINED and requirement.may_decline):
+            verdicts[verdict] += 1
+        else:
+            numbered = enumerate(manifest.waiver, 1)
+            waivers = [n for n, waiver in numbered if waiver.excuses(record.id, verdict, record.precision, target)]
+            findings.append(Finding(record, verdict, why, tuple(waivers)))
+
+    precisions, allowances = profile.covered(manifest.precisions), sorted({*info.allowances, *device.allowances})
+    objections = [
+        f"{profile.name} does not permit the allowance {allowance} at {precision}"
+        for precision in precisions
+        for allowance in allowances
+        if allowance not in profile.allowances[precision]
+    ]
+    objections += _over_the_cap(profile, records, findings)
+    emulated = device.emulated or any(record.emulated and record.kind == "execution" for record in records)
+    unobserved = any(group.implementation for group in profile.groups) and not any(r.implementation for r in records)
+    note = "Its passes are judged by their results alone: the profile looks inside none of them." if unobserved else ""
+    passed, declined = verdicts[Verdict.PASS], verdicts[Verdict.DECLINED]
+    return Result(profile, target, precisions, emulated, allowances, passed, declined, findings, objections, note)
+
+
+def standing(record: Record, info: BackendInfo) -> tuple[Verdict, str]:
+    """With `delegates = False` the harness passes whatever is right, even if a fallback's kernels did the work."""
+    if record.verdict is Verdict.PASS and record.kind == "execution":
+        share = record.delegated or 0
+        if not (share > 0 if info.delegates else share == 1):
+            return Verdict.DECLINED, f"right, but the adapter marks only {share:.0%} of the operators as delegated"
+    return record.verdict, record.headline
+
+
+def _over_the_cap(profile: Profile, records: Sequence[Record], findings: Sequence[Finding]) -> list[str]:
+    """Each precision counts alone, and so do the checks, so that what is healthy does not pay for the rest."""
+
+    def part(record: Record) -> str:
+        return "checks of passes" if record.implementation else f"cases at {record.precision}"
+
+    totals, waived = Counter(map(part, records)), Counter[str]()
+    for finding in findings:
+        waived[part(finding.record)] += bool(finding.waivers)
+    cap = profile.waiver_cap_percent
+    return [
+        f"{count} of the {totals[name]} {name} are waived, and the cap of {cap}% permits {totals[name] * cap // 100}"
+        for name, count in waived.items()
+        if count * 100 > totals[name] * cap
+    ]

@@ -1,0 +1,134 @@
+"""Opens a certificate, and trusts nothing in it that can be worked out again."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from edge_cts.reports.certification import certificate as files
+from edge_cts.reports.certification.archive import CHECKSUMS, SIGNATURE, Archive, Unsound
+from edge_cts.reports.certification.certificate import FORMAT_VERSION, Certificate, Statement
+from edge_cts.reports.certification.manifest import Manifest, parse_manifest
+from edge_cts.reports.certification.outcome import record_problems
+from edge_cts.reports.certification.profile import Profile, UnknownProfile, load_profile
+from edge_cts.reports.certification.signature import signer_of
+from edge_cts.reports.records import Record
+from edge_cts.reports.runs import RECORDS_FILE, RUN_FILE, Run
+from edge_cts.reports.toml_files import SIZE_LIMIT, BadFile
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_MOST_RECORDS = 100_000
+_MEMBERS = {*files.MEMBERS, CHECKSUMS}
+
+
+class NewerFormat(Exception):
+    pass
+
+
+class _Versioned(BaseModel):
+    format_version: int
+
+
+def verify(archive: Archive, trusted_keys: Sequence[str] | None = None) -> Certificate:
+    """Raises Unsound. With `trusted_keys`, which are fingerprints, one of them must have signed it."""
+    members = archive.members
+    _check_members(members)
+    signer = _signer(members, trusted_keys)
+    statement = _parsed(Statement, members[files.STATEMENT_FILE], files.STATEMENT_FILE)
+    run = _parsed(Run, members[RUN_FILE], RUN_FILE)
+    manifest = _manifest(members[files.MANIFEST_FILE])
+    profiles = _profiles(manifest, statement)
+    records = _records(members[RECORDS_FILE])
+
+    problems = record_problems(manifest, profiles, run, records)
+    problems += [] if run.complete else ["the run is incomplete"]
+    ended = max(moment.astimezone(UTC) for moment in _moments(statement, run)).date()
+    problems += [f"{expired}, before the run of {ended}" for expired in manifest.expired_waivers(ended)]
+    if problems:
+        raise Unsound(*problems)
+    certificate = Certificate(manifest, profiles, run, records, statement.issued, signer)
+    if problems := _misstatements(statement, certificate.statement()):
+        raise Unsound(*problems)
+    # Last, since any of the causes above says more.
+    if not archive.sealed:
+        raise Unsound("the file was changed or packed again: it does not match the checksum at its end")
+    return certificate
+
+
+def _check_members(members: Mapping[str, bytes]) -> None:
+    if stated := members.get(files.STATEMENT_FILE):
+        version = _parsed(_Versioned, stated, files.STATEMENT_FILE).format_version
+        if version > FORMAT_VERSION:
+            raise NewerFormat(f"it has format {version}, and this edge-cts reads up to {FORMAT_VERSION}; upgrade")
+    problems = [f"the member {name} is missing" for name in sorted(_MEMBERS - members.keys())]
+    problems += [f"the member {name} does not belong" for name in sorted(members.keys() - _MEMBERS - {SIGNATURE})]
+    if problems:
+        raise Unsound(*problems)
+
+
+def _signer(members: Mapping[str, bytes], trusted_keys: Sequence[str] | None) -> str | None:
+    signer = None
+    if SIGNATURE in members and not (signer := signer_of(members[CHECKSUMS], members[SIGNATURE])):
+        raise Unsound("bad signature: it is damaged, or the contents were changed after signing")
+    if trusted_keys is not None and signer not in trusted_keys:
+        found = f"it was signed by another key, {signer}" if signer else "the file is not signed"
+        raise Unsound(f"bad signature: {found}")
+    return signer
+
+
+def _manifest(content: bytes) -> Manifest:
+    if len(content) > SIZE_LIMIT:
+        raise Unsound(f"{files.MANIFEST_FILE} is too large: the limit is {SIZE_LIMIT // 2**20} MB")
+    try:
+        return parse_manifest(files.MANIFEST_FILE, content)
+    except BadFile as error:
+        raise Unsound(str(error)) from error
+
+
+def _profiles(manifest: Manifest, statement: Statement) -> list[Profile]:
+    """A manifest's `vision` means the version that was the newest then, which the statement names."""
+    stated = {label.partition("@")[0]: label for label in statement.profiles}
+    try:
+        profiles = [load_profile(stated.get(claimed, claimed)) for claimed in manifest.profiles]
+        manifest.check_claims(profiles)
+    except UnknownProfile as error:
+        raise Unsound(f"{error} (a later edge-cts may know it)") from error
+    except ValueError as error:
+        raise Unsound(f"{files.MANIFEST_FILE}: {error}") from error
+    for profile in profiles:
+        if statement.profiles.get(profile.label, profile.digest) != profile.digest:
+            raise Unsound(f"unknown profile: the digest of its {profile.label} is not that of the released one")
+    return profiles
+
+
+def _records(content: bytes) -> list[Record]:
+    if content.count(b"\n") > _MOST_RECORDS:
+        raise Unsound(f"{RECORDS_FILE} is too large: the limit is {_MOST_RECORDS} records")
+    lines = enumerate(content.split(b"\n"), 1)
+    return [_parsed(Record, line, f"{RECORDS_FILE}, line {number}") for number, line in lines if line]
+
+
+def _moments(statement: Statement, run: Run) -> list[datetime]:
+    moments = [statement.issued, run.started]
+    if not all(2000 < moment.year < 9999 for moment in moments):
+        raise Unsound("the date of the run is not a possible one")
+    return moments
+
+
+def _misstatements(stated: Statement, true: Statement) -> list[str]:
+    problems = [
+        f"it states that {said.profile} on {said.target} is {said.outcome}, but by its records it is {found.outcome}"
+        for said, found in zip(stated.outcomes, true.outcomes, strict=False)
+        if said.outcome != found.outcome
+    ]
+    differing = [name for name, value in true if getattr(stated, name) != value and name != "format_version"]
+    return problems or [f"{files.STATEMENT_FILE}: {name} does not agree with the records" for name in differing]
+
+
+def _parsed(model: type[_Model], content: bytes, where: str) -> _Model:
+    try:
+        return model.model_validate_json(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise Unsound(f"{where} is damaged: {' '.join(map(str, [*problem['loc'], problem['msg']]))}") from error

@@ -1,0 +1,136 @@
+"""Real runs, of a profile that is cut down to a few cases."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tomli_w
+from certificates import CLAIM, invoke, members_of
+from interpreting import Interpreting
+
+from edge_cts.conformance.certification import running
+from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.harness import backend_process
+from edge_cts.conformance.harness.isolation import InProcess
+from edge_cts.conformance.operands import X, case
+from edge_cts.conformance.sources import CATALOGUE, cases_in
+from edge_cts.reports.certification import profile
+from edge_cts.reports.certification.profile import Profile, Terms
+
+KEPT = {"conv2d/plain", "relu/plain", "add/plain", "group_norm/plain"}
+HONEST = "interpreting:Interpreting"
+
+
+@pytest.fixture(autouse=True)
+def small_profile(tmp_path, monkeypatch):
+    whole = profile.load_profile("vision@1")
+    groups = [g.model_copy(update={"cases": {id: g.cases[id] for id in KEPT & g.cases.keys()}}) for g in whole.groups]
+    terms = Terms(**whole.model_dump(exclude={"digest"}) | {"groups": groups})
+    (tmp_path / "vision-1.json").write_text(Profile(**dict(terms), digest=terms.computed_digest()).model_dump_json())
+    monkeypatch.setattr(profile, "FOLDER", tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """A fork server takes seconds to start, and so does timing."""
+    monkeypatch.setattr(backend_process, "ForkServer", InProcess)
+    monkeypatch.setattr(running, "_workloads", lambda manifest: [])
+
+
+def certify(*options, backend=HONEST, **keys):
+    Path("manifest.toml").write_text(tomli_w.dumps(CLAIM | {"backend": backend} | keys))
+    return invoke("certify", "manifest.toml", *options)
+
+
+def lines_in(member, file="out.zip"):
+    return members_of(Path(file).read_bytes())[member].decode().splitlines()
+
+
+def test_xnnpack_is_certified_with_its_records_log_and_latency():
+    done = certify("--output", "out.zip", backend="xnnpack")
+    assert done.exit_code == 0 and "3 passed, 1 declined as the profile permits" in done.output
+    assert {json.loads(line)["id"] for line in lines_in("results.jsonl")} == KEPT
+    assert {json.loads(line)["metrics"]["latency_ms"] > 0 for line in lines_in("latency.jsonl")} == {True}
+    assert any("conv2d/plain on xnnpack fp32 host: pass" in line for line in lines_in("run.log"))
+    assert "vision@1 on host (fp32): conformant\n" in invoke("verify", "out.zip").output
+
+
+@pytest.mark.parametrize("delegates", [True, False])
+def test_a_backend_that_takes_nothing_is_not_conformant(quick, monkeypatch, delegates):
+    backend = type(f"Idle{delegates}", (Interpreting,), {"takes": lambda self, op: False, "delegates": delegates})
+    monkeypatch.setattr(f"interpreting.{backend.__name__}", backend, raising=False)
+    done = certify("--output", "out.zip", backend=f"interpreting:{backend.__name__}")
+    assert done.exit_code == 1 and "0 passed, 1 declined as the profile permits, 0 waived, 3 failed" in done.output
+    assert invoke("verify", "out.zip").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"backend": "interpreting:Honest", "precisions": ["fp32", "fp16"]}, "fp16 is claimed, and cannot be run"),
+        ({"backend": "xnpack"}, "manifest.toml: backend: unknown backend"),
+        ({"targets": ["hots"]}, "manifest.toml: targets: unknown target"),
+        ({"backend_options": {"soc": "A"}}, "unknown backend option"),
+    ],
+)
+def test_a_claim_that_cannot_be_run_is_refused(quick, keys, message):
+    with pytest.raises(UsageError, match=message):
+        certify("--output", "out.zip", **keys)
+    assert not list(Path().glob("out.zip*"))
+
+
+def test_an_edited_case_is_refused(quick, monkeypatch):
+    easier = case("relu/plain", lambda x: x.relu(), X(2, 3, 4, 5).uniform(0, 1))
+    monkeypatch.setitem(cases_in(CATALOGUE), "relu/plain", easier)
+    with pytest.raises(UsageError, match=r"not those of vision@1: relu/plain\."):
+        certify("--output", "out.zip")
+
+
+def test_shards_resume_and_join(quick, monkeypatch):
+    assert certify("--shard", "1/2", "--results", "one").exit_code == 0
+    assert certify("--shard", "2/2", "--results", "two").exit_code == 0
+    records = Path("two/results.jsonl")
+    first, second = records.read_text().splitlines(keepends=True)
+    records.write_text(first + second[:40])
+    with pytest.raises(UsageError, match="two is incomplete"):
+        certify("--from", "one", "--from", "two", "--output", "out.zip")
+
+    with monkeypatch.context() as rebuilt:
+        rebuilt.setattr(running, "build_digests", lambda spec: {"adapter": "another"})
+        with pytest.raises(UsageError, match="build"):
+            certify("--shard", "2/2", "--results", "two", "--resume")
+    resumed = certify("--shard", "2/2", "--results", "two", "--resume").output
+    assert json.loads(second)["id"] in resumed and json.loads(first)["id"] not in resumed
+    assert certify("--from", "one", "--from", "two", "--output", "out.zip").exit_code == 0
+    assert sorted(json.loads(line)["id"] for line in lines_in("results.jsonl")) == sorted(KEPT)
+
+
+def test_a_rerun_finds_a_record_that_is_not_true(quick, monkeypatch):
+    certify("--output", "out.zip")
+    with pytest.raises(UsageError, match="if you trust that module"):
+        invoke("verify", "out.zip", "--rerun", 1)
+    done = invoke("verify", "out.zip", "--rerun", 2, "--backend", HONEST)
+    assert done.exit_code == 0 and "All 2 cases" in done.output
+
+    monkeypatch.setattr(Interpreting, "op_relu", lambda self, op, given: op(**given) * 1.03, raising=False)
+    done = invoke("verify", "out.zip", "--rerun", 99, "--backend", HONEST)
+    assert done.exit_code == 1 and "1 of the 4 cases" in done.output
+    assert (
+        "relu/plain on interpreting:Interpreting fp32 host is recorded as pass, and gives wrong-result" in done.output
+    )
+
+
+def test_the_example_adapter_is_installed_and_certified(quick, tmp_path, monkeypatch):
+    source = shutil.copytree(Path(__file__).parents[2] / "docs/example-adapter", tmp_path / "source")
+    install = ["pip", "install", "-q", "--no-deps", "--no-index", "--no-build-isolation", "--target", "site", source]
+    subprocess.run([sys.executable, "-m", *install], check=True)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    # Inductor's first C++ build alone would take longer than all these tests.
+    monkeypatch.setattr("torch_compile_adapter.TorchCompileBackend.default_options", {"compiler": "aot_eager"})
+    Path("manifest.toml").write_text(invoke("certify", "--init", "--backend", "torch-compile").stdout)
+    done = invoke("certify", "manifest.toml", "--output", "out.zip")
+    assert done.exit_code == 0 and "4 passed" in done.output and "edge-cts-torch-compile 1.0" in done.output

@@ -1,0 +1,98 @@
+"""Writes the JSON file of each profile in profile_lists.py that has none yet. A released file is never rewritten.
+
+python tools/release_profiles.py
+"""
+
+import sys
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import torch
+from profile_lists import DRAFTS, Cases, Draft
+
+from edge_cts.backends.base import Allowance, Backend
+from edge_cts.conformance.certification.must_pass import installed_definition
+from edge_cts.conformance.harness.delegation import subject_of
+from edge_cts.conformance.harness.preparation import prepare
+from edge_cts.conformance.sources import Address
+from edge_cts.reports.certification.profile import FOLDER, Group, Profile, Requirement, Terms
+
+SEED, WAIVER_CAP_PERCENT = 0, 10
+
+
+def ids_in(listed: str) -> Iterator[str]:
+    family = ""
+    for word in listed.split():
+        if word.endswith(":"):
+            family = word[:-1]
+        else:
+            yield f"{family}/{word}"
+
+
+def group_of(cases: Cases) -> Group:
+    digests = {}
+    for id in ids_in(cases.listed):
+        requirement = Requirement(id, cases.precisions[0], cases.implementation, cases.may_decline, definition="")
+        digests[id] = installed_definition(requirement, cases.backend or "", SEED) or sys.exit(f"there is no {id}")
+    terms = {name: value for name, value in vars(cases).items() if name != "listed"}
+    return Group(**terms, cases=digests)
+
+
+def profile_of(draft: Draft) -> Profile:
+    terms = Terms(
+        name=draft.name,
+        version=draft.version,
+        summary=draft.summary,
+        seed=SEED,
+        waiver_cap_percent=WAIVER_CAP_PERCENT,
+        allowances=draft.allowances,
+        groups=tuple(map(group_of, draft.cases)),
+    )
+    return Profile(**dict(terms), digest=terms.computed_digest())
+
+
+class _Declaring(Backend):
+    """Stands for any backend in the suite's own work on a case, which reads only what an adapter declares."""
+
+    def lower(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError
+
+    load = lower
+
+
+def unjudgeable(profile: Profile) -> Iterator[str]:
+    """The cases that would be `invalid` for some backend, which nobody could then certify. Checks are not tried."""
+    for requirement in profile.requirements("", list(profile.allowances)):
+        case, precision = Address(requirement.id).case(), str(requirement.precision)
+        if not case.applies_to(precision):
+            yield f"{case.id} does not apply to {precision}"
+        # The tightest bounds, which eager PyTorch might miss, and the loosest, which might judge nothing.
+        extremes = [((), torch.float16)]
+        if precision == "fp16":
+            extremes += [(profile.allowances[precision], torch.float16), ((), torch.float32)]
+        for allowances, dtype in extremes if precision not in ("16a8w", "16a4w") else ():  # these two are as int8
+            declared = {"allowances": frozenset(map(Allowance, allowances)), "fp16_dtype": dtype}
+            try:
+                prepared = prepare(case, type("Declaring", (_Declaring,), declared)(), precision, profile.seed)
+                subject_of(prepared)
+                doubt = prepared.expectation.doubt
+            except Exception as error:
+                doubt = repr(error)
+            if doubt:
+                yield f"{case.id} at {precision}: {doubt}"
+
+
+def main() -> None:
+    for draft in DRAFTS:
+        profile, path = profile_of(draft), FOLDER / f"{draft.name}-{draft.version}.json"
+        if not path.exists():
+            if problems := list(unjudgeable(profile)):
+                sys.exit("\n".join(problems))
+            path.write_text(profile.model_dump_json(indent=1, exclude_defaults=True) + "\n", encoding="utf-8")
+            print(f"released {profile.label}: {profile.digest}")
+        elif Profile.model_validate_json(path.read_bytes()) != profile:
+            sys.exit(f"{profile.label} is released, and its list or its cases have changed: give it a new version")
+
+
+if __name__ == "__main__":
+    main()
