@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from edge_cts.commands import bench, check, compare, doctor, fuzz, reduce, report, run
+from edge_cts.commands import bench, certify, check, compare, doctor, fuzz, lowering, reduce, report, run, verify
 from edge_cts.conformance.errors import UsageError
 
 app = typer.Typer(
@@ -21,6 +21,9 @@ app.command()(check.check)
 app.command()(doctor.doctor)
 app.command()(fuzz.fuzz)
 app.command()(report.report)
+app.command()(verify.verify)
+app.command()(certify.certify)
+app.command()(lowering.lowering)
 app.command()(reduce.reduce)
 app.command()(bench.bench)
 app.command()(compare.compare)
