@@ -12,6 +12,7 @@ SUITES = {
     "--index-put": "index_put",
     "--glow-fuser": "glow_fuser",
     "--dtype-propagation": "dtype_propagation",
+    "--lowering": "lowerings",
 }
 # These watch what an adapter really runs, so there is nothing to put in its place.
 _WITHOUT_OPTION = ("pipelines",)
