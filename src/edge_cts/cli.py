@@ -20,13 +20,13 @@ app.command(add_help_option=False, context_settings=run.PASS_THROUGH)(run.run)
 app.command()(check.check)
 app.command()(doctor.doctor)
 app.command()(fuzz.fuzz)
-app.command()(report.report)
-app.command()(verify.verify)
-app.command()(certify.certify)
-app.command()(lowering.lowering)
 app.command()(reduce.reduce)
+app.command()(lowering.lowering)
 app.command()(bench.bench)
+app.command()(report.report)
 app.command()(compare.compare)
+app.command()(certify.certify)
+app.command()(verify.verify)
 
 
 def main() -> None:
