@@ -12,6 +12,7 @@ SUITES = {
     "--index-put": "index_put",
     "--glow-fuser": "glow_fuser",
     "--dtype-propagation": "dtype_propagation",
+    "--transforms": "transforms",
     "--lowering": "lowerings",
 }
 # These watch what an adapter really runs, so there is nothing to put in its place.
