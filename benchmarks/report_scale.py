@@ -44,15 +44,20 @@ def cost(*arguments):
 
 
 def opening_seconds(report):
-    """From navigation to the first frame with every section drawn, in five fresh pages."""
+    """From navigation to the first frame with every section drawn, in five fresh pages: on the clock, and as CPU
+    time of the page's main thread, which a busy machine changes less."""
     with sync_playwright() as playwright:
         quiet = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
         times = []
         for _ in range(5):
             page = browser.new_page()
+            tools = page.context.new_cdp_session(page)
+            tools.send("Performance.enable", {"timeDomain": "threadTicks"})
             page.goto(report.as_uri())
-            times.append(page.evaluate(PAINTED) / 1000)
+            elapsed = page.evaluate(PAINTED) / 1000
+            metrics = {each["name"]: each["value"] for each in tools.send("Performance.getMetrics")["metrics"]}
+            times.append((elapsed, metrics["ThreadTime"]))
             assert page.locator("#cases summary").count()
             page.close()
         browser.close()
@@ -77,8 +82,8 @@ def main():
                 written = f", wrote {output.stat().st_size / 1e6:.1f} MB" if output.exists() else ""
                 print(f"{size:,} records, {name}: {seconds:.1f} CPU s, {megabytes:.0f} MB{written}", flush=True)
                 if name == "html" and size <= PAGE_SIZE_LIMIT:
-                    times = opening_seconds(output)
-                    print(f"  opens in {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})")
+                    elapsed, busy = map(statistics.median, zip(*opening_seconds(output), strict=True))
+                    print(f"  opens in {elapsed:.2f} s, {busy:.2f} CPU s (load average {os.getloadavg()[0]:.1f})")
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def _answer(run: Run, backend: str, rows: list[Row]) -> Answer:
     passed, declined = sum(row.passed for row in cases), sum(row.declined for row in cases)
     if any(row.failed for row in rows):
         return Answer(backend, "no", "No", _failures(rows), limits, rows)
-    took = f"{counted(passed, 'case')} passed and none failed." if passed else "No case passed, and none failed."
+    took = f"{counted(passed, 'case')} passed and none failed." if cases else "Nothing failed."
     took += f" It declined {declined:,} ({declined / (passed + declined):.0%})." if declined else ""
     if limits == [_ONLY_MODELS] and all(row.passed == row.counts.total() for row in cases):
         return Answer(backend, "yes", "Yes, for these models", took, limits, rows)

@@ -13,7 +13,7 @@ from edge_cts.reports.text import clipped
 
 Basis = Literal["known defect", "culprit", "symptom"]
 
-_WORST = re.compile(r"worst at (\[[\d, ]*\]: got .*)")
+_WORST = re.compile(r"(?<=worst at )\[[\d, ]*\]: got .*|Greatest absolute difference: \S+ at index \([\d, ]*\)")
 # ExecuTorch's exceptions carry only a code. The reason is the first line that its C++ logged.
 _BARE_CODE = re.compile(r"error:? 0x")
 _NATIVE_LINE = re.compile(r"^ *\[\w+\.(?:cpp|h):\d+\] (.+)", re.MULTILINE)
@@ -65,7 +65,7 @@ def cause_of(record: Record) -> tuple[Basis, str]:
 def worst_element(record: Record) -> str:
     """Such as `[0, 6]: got -0.06, expected -0.28, bound 1.2e-06`."""
     found = _WORST.search(record.detail) if record.verdict is Verdict.WRONG_RESULT else None
-    return found[1] if found else ""
+    return found[0] if found else ""
 
 
 def _example_order(record: Record) -> tuple[bool, int, int, str]:

@@ -14,7 +14,7 @@ SUMMARY_LIMIT = 2**20  # bytes that GitHub takes from one step
 _CAUSES, _TIMINGS, _TEXT_LENGTH = 50, 50, 600
 _MARKS = {"yes": "✅", "no": "❌", "unproven": "⚠️"}
 # What could open markup, a table cell, mathematics, a link or an emoji.
-_ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$@]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )", re.IGNORECASE)
+_ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$@]|:(?=[^\s\d])|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )", re.IGNORECASE)
 
 
 def render_markdown(run: Run, records: Sequence[Record]) -> str:

@@ -17,7 +17,9 @@ def topic_of(record: Record) -> Topic:
     path = record.id.split("/")
     if record.is_check:
         named = path[1:] or path
-        name = "/".join(named[:2]) if named[0] == record.backend else named[0]
+        # As in passes/xnnpack/FuseActivationPass/... and passes/const_prop/...
+        in_a_pipeline = named[0] in (record.backend, "edge", "transforms")
+        name = "/".join(named[: 2 if in_a_pipeline else 1])
         return Topic("pass" if record.kind == "pass" else "lowering", name)
     if "model" in record.tags or record.kind == "latency":
         return Topic("model", record.id)

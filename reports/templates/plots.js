@@ -100,7 +100,7 @@ const byCase = (a, b) => byText(a.id, b.id) || byText(a.setup.label, b.setup.lab
 function timings(timed) {
   const names = ["latency_ms", "latency_low_ms", "latency_high_ms", "eager_ms"];
   const axis = timeAxis(timed.flatMap((record) => names.map((name) => data.timed[record.index][name])));
-  const labels = axis.ticks.map((tick) => svg("text", { x: axis.at(tick), y: 12 }, `${figure(tick)} ms`));
+  const labels = axis.ticks.map((tick) => svg("text", { x: axis.at(tick), y: 12 }, figure(tick)));
   const headings = ["Median", "p99", "Speed against eager"].map((text) => el("th.number", text));
   const head = el("thead", el("tr", el("th", "Case"), el("td.plot", svg("svg", { height: 18 }, labels)), headings));
   const body = el("tbody");

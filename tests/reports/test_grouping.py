@@ -21,6 +21,7 @@ from edge_cts.reports.runs import read_results
         ("chain/conv+softmax", {"ops": ["aten.conv2d.default", "aten.softmax.int"]}, ("graph", "chain/*")),
         ("hf:a/b", {"tags": ["model"]}, ("model", "hf:a/b")),
         ("passes/npu/FuseRelu/conv/plain", {"kind": "pass"}, ("pass", "npu/FuseRelu")),
+        ("passes/edge/Fold/fires/a", {"kind": "pass"}, ("pass", "edge/Fold")),
         ("passes/const_prop/float/a", {"kind": "pass"}, ("pass", "const_prop")),
         ("lowerings/index_put/a", {"kind": "lowering"}, ("lowering", "index_put")),
     ],
