@@ -8,20 +8,22 @@ from typing import Any
 
 from rich.console import Console
 
+from edge_cts.conformance.case import Case
+from edge_cts.conformance.diagnosis.models import diagnosed
+from edge_cts.conformance.diagnosis.trials import Trials, trouble
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.preparation import at_precision
+from edge_cts.conformance.harness.resuming import earlier_results, file_digest, open_results
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import select
-from edge_cts.conformance.harness.settings import Settings, default_results_folder, ensure_folder, new_run
-from edge_cts.conformance.model_files import model_case
+from edge_cts.conformance.harness.settings import HOST, Settings, ensure_folder, new_run
+from edge_cts.conformance.model_files import HUGGING_FACE, model_case
 from edge_cts.conformance.progress import progress
 from edge_cts.conformance.sources import Address
 from edge_cts.reports.html import write_html
-from edge_cts.reports.records import Verdict
+from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import REPORT_FILE
 from edge_cts.reports.terminal import plain, print_record, print_summary
-from edge_cts.reports.writing import ResultsWriter
 
 _EXPLAINED = "xnnpack"
 
@@ -34,40 +36,68 @@ def check_models(
     results: Path | None,
     threads: int,
     explain: bool,
+    targets: Sequence[str] = (),
+    resume: bool = False,
+    diagnose: bool = False,
 ) -> int:
     """Gives the exit status."""
     addresses = model_addresses(models)
     if explain and backends and _EXPLAINED not in backends:
         raise UsageError(f"--explain knows the partitioner of {_EXPLAINED} only; add that backend")
+    if resume:
+        earlier_results(results)
     for folder in filter(None, (results, settings.save_failures)):
         ensure_folder(folder)
     console = Console(highlight=False)
     with Runner(settings) as runner:
         with progress("Starting the backends and reading the models", logged=False):
-            selection = select(runner, backends, precisions)
+            selection = select(runner, backends, precisions, targets)
             for address in addresses:
                 refuse_if_unreadable(runner, selection.pairs[0][0], address)
-        run = new_run(settings, {"models": list(models), "backend": list(backends), "precision": list(precisions)})
-        run.describe(selection.backends, selection.not_run)
-        writer = ResultsWriter(results or default_results_folder(), run)
-        work = list(itertools.product(addresses, selection.pairs))
+        chosen = {"models": models, "backend": backends, "precision": precisions, "target": targets}
+        run = new_run(settings, {option: list(values) for option, values in chosen.items()})
+        selection.describe(run)
+        digests = {f"model {model}": file_digest(model) for model in models if not model.startswith(HUGGING_FACE)}
+        conditions = {**digests, "threads": threads, "after_pass": settings.after_pass, "diagnose": diagnose}
+        writer = open_results(results, run, resume, conditions)
+        total = len(addresses) * len(selection.triples)
+        if writer.records:
+            console.print(f"Resuming: {len(writer.records)} of {total} are done.")
         try:
-            for number, (address, (backend, precision)) in enumerate(work, 1):
-                with progress(f"[{number}/{len(work)}] Checking {address.id} on {backend} {precision}"):
-                    record, _ = runner.run_timed(address, backend, precision, threads)
-                writer.append(record)
-                print_record(console, record)
-                if explain and backend == _EXPLAINED and record.verdict is not Verdict.INVALID:
-                    process = runner.process(backend)
-                    reply = process.call(partial(_explain, process.spec, address, precision, settings.seed), precision)
-                    text = reply.value if reply.ok else f"No explanation: {reply.error or reply.death or 'timed out'}"
-                    console.print(plain(text), soft_wrap=True)
+            for address, (backend, precision) in itertools.product(addresses, selection.pairs):
+                left = [
+                    t for t in selection.targets_of(backend) if not writer.earlier(address.id, backend, precision, t)
+                ]
+                with runner.sharing_lowerings():
+                    for target in left:
+                        trials, counter = (
+                            Trials(runner, backend, precision, target),
+                            f"[{len(writer.records) + 1}/{total}]",
+                        )
+                        record = _check(trials, address, counter, threads, diagnose)
+                        writer.append(record)
+                        print_record(console, record)
+                if explain and left and backend == _EXPLAINED and record.verdict is not Verdict.INVALID:
+                    reply = trials.probe(_explain, address)
+                    console.print(
+                        plain(reply.value if reply.ok else f"No explanation: {trouble(reply)}"), soft_wrap=True
+                    )
         finally:
-            writer.close(complete=len(writer.records) == len(work))
+            writer.close(complete=len(writer.records) == total)
             write_html(writer.folder / REPORT_FILE, run, writer.records)
     print_summary(console, run, writer.records)
     console.print(plain(f"Report: {writer.folder / REPORT_FILE}"), soft_wrap=True)
     return int(any(record.verdict.failed for record in writer.records))
+
+
+def _check(trials: Trials, address: Address, counter: str, threads: int, diagnose: bool) -> Record:
+    where = " ".join([trials.backend, trials.precision, *([trials.target] if trials.target != HOST else [])])
+    with progress(f"{counter} Checking {address.id} on {where}"):
+        record, _ = trials.runner.run_timed(address, trials.backend, trials.precision, threads, target=trials.target)
+    if not (diagnose and record.verdict.failed):
+        return record
+    with progress(f"{counter} It gives {record.verdict}; looking for the culprit"):
+        return diagnosed(trials, address, record)
 
 
 def model_addresses(models: Sequence[str]) -> list[Address]:
@@ -83,17 +113,16 @@ def model_addresses(models: Sequence[str]) -> list[Address]:
 def refuse_if_unreadable(runner: Runner, backend: str, address: Address) -> None:
     reply = runner.process(backend).call(partial(_read, address))
     if not reply.ok:
-        raise UsageError(f"{address.model}: cannot read it: {reply.error or reply.death or 'it took too long'}")
+        raise UsageError(f"{address.model}: cannot read it: {trouble(reply)}")
 
 
 def _read(address: Address) -> None:
     address.case().model(seed=0)
 
 
-def _explain(spec: BackendSpec, address: Address, precision: str, seed: int) -> str:
+def _explain(case: Case, backend: Any, precision: str, seed: int) -> str:
     from edge_cts.conformance.explain import explain
 
-    backend: Any = adapter(spec)
-    model = at_precision(address.case().model(seed), backend, precision)
+    model = at_precision(case.model(seed), backend, precision)
     program, _ = backend.export(model.module, model.inputs[0], model.dynamic_shapes, precision)
     return explain(program, precision)

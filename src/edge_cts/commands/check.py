@@ -10,9 +10,14 @@ def check(
     backend: options.Backends = None,
     precision: options.Precisions = None,
     target: options.Targets = None,
+    runner: options.Runners = None,
     backend_option: options.BackendOptions = None,
     results: options.Results = None,
+    resume: options.Resume = False,
     save_failures: options.SaveFailures = None,
+    diagnose: Annotated[
+        bool, typer.Option("--diagnose", help="Name each failure's culprit, and the first operator that goes wrong.")
+    ] = False,
     explain: Annotated[bool, typer.Option("--explain", help="Say what XNNPACK left on the CPU, and why.")] = False,
     after_pass: Annotated[str | None, typer.Option(metavar="NAME", help="Fold constants with this pass first.")] = None,
     threads: Annotated[int, typer.Option(min=1, help="For latency, on both the backend and eager.")] = 1,
@@ -28,7 +33,8 @@ def check(
     from edge_cts.conformance.model_check import check_models
 
     backends, precisions = selection.split_commas(backend), selection.split_commas(precision)
-    selection.check_names(backends, precisions, selection.split_commas(target))
+    targets = selection.split_commas(target)
+    selection.check_names(backends, precisions, targets)
     settings = Settings(
         seed=seed,
         backend_options=selection.parse_backend_options(backend_option),
@@ -36,5 +42,8 @@ def check(
         in_process=in_process,
         save_failures=save_failures,
         after_pass=after_pass,
+        runners=selection.parse_runners(runner, targets),
     )
-    raise typer.Exit(check_models(models, backends, precisions, settings, results, threads, explain))
+    raise typer.Exit(
+        check_models(models, backends, precisions, settings, results, threads, explain, targets, resume, diagnose)
+    )

@@ -1,0 +1,220 @@
+"""Names the part of a backend that a failure comes from. docs/reducing.md gives the rules, in the order used here.
+
+Each name rests on something that was observed. Where nothing was, the culprit is `undetermined`.
+"""
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from edge_cts.conformance.checks import Outcome
+from edge_cts.conformance.diagnosis.claims import without_overclaims
+from edge_cts.conformance.diagnosis.kernels import name_kernel
+from edge_cts.conformance.diagnosis.lowerings import Agreement, LoweringFinding, interpret_delegates
+from edge_cts.conformance.diagnosis.passes import PassTrace, trace_passes
+from edge_cts.conformance.diagnosis.stacks import Stack, stack_of_lowering
+from edge_cts.conformance.diagnosis.symptoms import Symptom
+from edge_cts.conformance.diagnosis.trials import Trials, trouble
+from edge_cts.conformance.harness import verdicts
+from edge_cts.conformance.harness.isolation import Reply
+from edge_cts.conformance.harness.settings import HOST
+from edge_cts.conformance.sources import Address
+from edge_cts.reports.records import Record, Verdict
+
+_OWN_KERNEL_FAILED = "KernelCall failed"  # as ExecuTorch's runtime logs it; a delegate's failure is CALL_DELEGATE
+
+
+class Part(StrEnum):
+    PARTITIONER = "partitioner"
+    PASS = "pass"
+    LOWERING = "lowering"
+    KERNEL = "kernel"
+    QUANTIZER = "quantizer"
+    FALLBACK = "fallback runtime"
+    UNDETERMINED = "undetermined"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    part: Part | None  # None if nothing failed
+    evidence: str = ""
+    name: str = ""
+
+    @property
+    def culprit(self) -> str | None:
+        return f"{self.part} {self.name}".strip() if self.part else None
+
+    def agrees_with(self, smaller: "Diagnosis") -> bool:
+        """Whether a part of the model may have the same defect. It can narrow down which kernel is meant."""
+        if self.part is Part.UNDETERMINED:
+            return smaller.part is not None
+        if self.part is Part.KERNEL and smaller.part is Part.KERNEL:
+            return self.name == smaller.name or not (self.name and smaller.name)
+        return self.culprit == smaller.culprit
+
+    def noted_in(self, record: Record) -> Record:
+        if self.part is None:
+            return record
+        headline, _, rest = record.detail.partition("\n")
+        detail = "\n".join(filter(None, (headline, f"Diagnosis: {self.evidence}", rest)))
+        return record.model_copy(update={"culprit": self.culprit, "detail": detail})
+
+
+def diagnose(trials: Trials, address: Address, record: Record) -> Diagnosis:
+    """`record` is what `trials` gave for that address."""
+    return _Inquiry(trials, address, record).conclude() if record.verdict.failed else Diagnosis(None)
+
+
+class _Inquiry:
+    """Each kind of evidence costs a lowering, and is gathered when a rule first asks for it."""
+
+    def __init__(self, trials: Trials, address: Address, record: Record) -> None:
+        self.trials, self.address, self.record = trials, address, record
+        self.symptom = Symptom.of(Outcome(record.verdict, record.detail, metrics=record.metrics))
+        self.died = record.verdict in (Verdict.CRASH, Verdict.TIMEOUT)
+        self.in_lowering = record.verdict is Verdict.LOWERING_ERROR or (
+            self.died and record.headline.endswith("while lowering")
+        )
+
+    def conclude(self) -> Diagnosis:
+        if self.record.blame == "quantizer":
+            return Diagnosis(Part.QUANTIZER, "The quantize/dequantize graph is wrong before any backend has it.")
+        found = self._changing_pass() or self._overclaim() or self._failing_pass() or self._builder()
+        found = found or (self._while_lowering() if self.in_lowering else self._while_running())
+        return found or Diagnosis(Part.UNDETERMINED, self._doubts())
+
+    def _changing_pass(self) -> Diagnosis | None:
+        """A pass must keep the results of any graph that it is given, whoever gave it."""
+        if self.record.verdict is Verdict.WRONG_RESULT and self.interpreted.status is Agreement.AGREES:
+            return None
+        step = self.passes.first_wrong
+        if step is None or step.status != "changed":
+            return None
+        return Diagnosis(Part.PASS, f"The results are wrong since this pass: {_first(step.detail)}", step.name)
+
+    def _overclaim(self) -> Diagnosis | None:
+        if self.record.delegated == 0 or (self.on_host and not self.symptom.shown_by(self.on_host)):
+            return None
+        reply = self.trials.probe(without_overclaims, self.address)
+        if not reply.facts.get("withheld"):
+            return None
+        outcome = reply.value if reply.ok else verdicts.outcome_of_trouble(reply, self.trials.process.limits)
+        if outcome.verdict in (self.record.verdict, Verdict.INVALID):
+            return None
+        claimed = "; and ".join(reply.facts["withheld"])
+        return Diagnosis(Part.PARTITIONER, f"It claims {claimed}. With that left outside, this failure is gone.")
+
+    def _failing_pass(self) -> Diagnosis | None:
+        if not self.in_lowering:
+            return None
+        if step := self.passes.first_wrong:
+            return Diagnosis(Part.PASS, f"Given a valid graph, this pass raised {_first(step.detail)}", step.name)
+        if self.died and not self.tracing.ok and (name := self.tracing.facts.get("current_pass")):
+            return Diagnosis(Part.PASS, f"In this pass, {trouble(self.tracing)}.", name)
+        return None
+
+    def _builder(self) -> Diagnosis | None:
+        found = self.interpreted
+        # A builder that emits something wrong does not explain an exception of somebody else's.
+        if found.builder is None or (
+            self.in_lowering and found.status is Agreement.DIFFERS and not self.stack.compiling
+        ):
+            return None
+        return Diagnosis(Part.LOWERING, _first(found.detail), str(found.builder))
+
+    def _while_lowering(self) -> Diagnosis | None:
+        stack = self.stack
+        if stack.builder:
+            return Diagnosis(Part.LOWERING, "It happens while this builder has control.", stack.builder)
+        if stack.within("prepare_pt2e", "convert_pt2e"):
+            return Diagnosis(Part.QUANTIZER, "It happens while the model is being quantized.")
+        if stack.within("partition", "ops_to_not_decompose"):
+            return Diagnosis(Part.PARTITIONER, "It happens while the partitioner has control.")
+        if stack.compiling and stack.delegate_without_inputs:
+            return Diagnosis(Part.PARTITIONER, "It makes a delegate that has no inputs, which does not compile.")
+        if stack.compiling and self.interpreted.status is Agreement.AGREES:
+            return self._kernel("The emitted graph is right when interpreted, and the library fails to compile it.")
+        return self._fallback() or self._kept_whole()
+
+    def _while_running(self) -> Diagnosis | None:
+        if fallback := self._fallback():
+            return fallback
+        if _OWN_KERNEL_FAILED in self.record.detail:
+            return Diagnosis(
+                Part.FALLBACK, "The runtime reports that a kernel of its own failed, outside the delegate."
+            )
+        if self.record.blame != "backend":
+            return None
+        if kept := self._kept_whole():
+            return kept
+        if self.interpreted.status is Agreement.AGREES:
+            return self._kernel("The emitted graph is right when interpreted. Only the real run goes wrong.")
+        if self.on_host and self.on_host.verdict is Verdict.PASS:
+            return self._kernel("The same model passes on the host.")
+        return None
+
+    def _fallback(self) -> Diagnosis | None:
+        info = self.trials.process.info
+        if self.record.blame == "fallback":
+            return Diagnosis(Part.FALLBACK, f"With no delegate, on {info.fallback}, it fails in the same way.")
+        if self.record.delegated == 0 or not (info.delegates or "executorch" not in info.versions):
+            return Diagnosis(Part.FALLBACK, "Nothing is delegated.")
+        return None
+
+    def _kept_whole(self) -> Diagnosis | None:
+        """The runtime lacks a kernel for an operator of the model, which it runs decomposed if there is no delegate."""
+        missing = re.search(r"Missing (?:out variants|operator)\W+(?:\d+\W+)?(\w+)::(\w+)", self.record.detail)
+        op = ".".join(missing.groups()) if missing else None
+        if self.record.blame != "backend" or not any(each.startswith(f"{op}.") for each in self.record.ops):
+            return None
+        return Diagnosis(Part.PARTITIONER, f"It keeps {op} from being decomposed, and then does not take it.")
+
+    def _kernel(self, evidence: str) -> Diagnosis:
+        kernels = self.interpreted.kernels
+        name = kernels[0] if len(kernels) == 1 else None
+        if len(kernels) > 1 and self.trials.target == HOST and not self.in_lowering:
+            reply = self.trials.probe(name_kernel, self.address)
+            name = reply.value if reply.ok else reply.facts.get("kernel") if self.died and reply.death else None
+        unnamed = f" Its ops are {', '.join(kernels)}." if kernels and not name else ""
+        return Diagnosis(Part.KERNEL, evidence + unnamed, name or "")
+
+    def _doubts(self) -> str:
+        passes = self.passes
+        if doubtful := passes.undetermined:
+            about_passes = f"The pass {doubtful[0].name} could not be judged: {_first(doubtful[0].detail)}."
+        elif passes.passes:
+            about_passes = "No pass that ran is wrong."
+        else:
+            about_passes = f"No pass was seen ({passes.error})." if passes.error else "No pass was seen."
+        return f"{about_passes} Of the emitted graph: {' '.join(self.interpreted.detail.splitlines()[:2])}"
+
+    @cached_property
+    def tracing(self) -> Reply:
+        return self.trials.probe(trace_passes, self.address)
+
+    @property
+    def passes(self) -> PassTrace:
+        return self.tracing.value if self.tracing.ok else PassTrace([], trouble(self.tracing))
+
+    @cached_property
+    def interpreted(self) -> LoweringFinding:
+        reply = self.trials.probe(interpret_delegates, self.address)
+        return reply.value if reply.ok else LoweringFinding(Agreement.UNDETERMINED, trouble(reply))
+
+    @cached_property
+    def stack(self) -> Stack:
+        reply = self.trials.probe(stack_of_lowering, self.address)
+        return reply.value if reply.ok else Stack.of_crash(reply.log)
+
+    @cached_property
+    def on_host(self) -> Outcome | None:
+        """For a failure on another target."""
+        if self.trials.target == HOST or self.in_lowering:
+            return None
+        return dataclasses.replace(self.trials, target=HOST).attempt(self.address).outcome
+
+
+def _first(text: str) -> str:
+    return text.partition("\n")[0]

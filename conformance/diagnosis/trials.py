@@ -1,0 +1,66 @@
+"""One backend, precision and target, on which a failure and its variations are tried."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from edge_cts.backends.base import Backend
+from edge_cts.conformance.case import Case
+from edge_cts.conformance.harness.adapters import BackendSpec, adapter
+from edge_cts.conformance.harness.backend_process import BackendProcess
+from edge_cts.conformance.harness.isolation import Reply
+from edge_cts.conformance.harness.runner import Attempt, Runner
+from edge_cts.conformance.harness.settings import HOST
+from edge_cts.conformance.reduction.sketch import Sketch
+from edge_cts.conformance.reduction.source import model_file
+from edge_cts.conformance.sources import Address
+from edge_cts.reports.records import Record
+
+Probe = Callable[[Case, Backend, str, int], Any]  # takes the precision and the seed last
+
+
+@dataclass(frozen=True)
+class Trials:
+    runner: Runner
+    backend: str
+    precision: str
+    target: str = HOST
+
+    @property
+    def process(self) -> BackendProcess:
+        return self.runner.process(self.backend)
+
+    def attempt(self, address: Address) -> Attempt:
+        return self.runner.attempt(address, self.process, self.precision, self.target)
+
+    def record(self, address: Address, attempt: Attempt) -> Record:
+        return self.runner.record(address, self.backend, self.precision, attempt, self.target)
+
+    def attempt_sketch(self, sketch: Sketch) -> Attempt:
+        with written(sketch) as address:
+            return self.attempt(address)
+
+    def probe(self, probe: Probe, address: Address) -> Reply:
+        """Call a module's function in a child of its own."""
+        job = partial(_probe, probe, address, self.process.spec, self.precision, self.runner.settings.seed)
+        return self.process.call(job, self.precision)
+
+
+@contextlib.contextmanager
+def written(sketch: Sketch) -> Iterator[Address]:
+    with tempfile.TemporaryDirectory(prefix="edge-cts-") as folder:
+        path = Path(folder, "candidate.py")
+        model_file(sketch).write(path)
+        yield Address(path.stem, None, str(path))
+
+
+def trouble(reply: Reply) -> str:
+    return reply.error or reply.death or "it took too long"
+
+
+def _probe(probe: Probe, address: Address, spec: BackendSpec, precision: str, seed: int) -> Any:
+    return probe(address.case(), adapter(spec), precision, seed)

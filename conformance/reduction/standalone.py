@@ -1,0 +1,51 @@
+"""The script at the end of a reduced model, which shows the defect with only torch and executorch."""
+
+import runpy
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+
+from edge_cts.conformance.diagnosis.symptoms import Symptom
+from edge_cts.conformance.harness.adapters import BackendSpec
+from edge_cts.conformance.harness.runner import Attempt
+from edge_cts.conformance.reduction.sketch import Sketch
+from edge_cts.reference.precision import is_quantized
+from edge_cts.reports.records import Verdict
+
+_LOOSE = 0.05  # where no error was measured, as after a crash: a tolerance that a mended backend will meet
+
+
+def needs_adapter(spec: BackendSpec) -> bool:
+    """Whether the script must import edge_cts: of other backends and passes, only the adapter knows how to lower."""
+    if spec.after_pass:
+        return spec.after_pass != "constant_prop_pass" or spec.name not in ("xnnpack", "portable")
+    return spec.name not in ("xnnpack", "qnn", "portable")
+
+
+def script(sketch: Sketch, attempt: Attempt, spec: BackendSpec, options: dict[str, str], precision: str) -> str:
+    outcome = attempt.outcome
+    error = outcome.metrics.get("max_error", 0) if outcome.blame != "quantizer" else 0
+    text = files(__package__).joinpath("templates/standalone.txt").read_text(encoding="utf-8")
+    return jinja2.Template(text, trim_blocks=True).render(
+        backend=None if needs_adapter(spec) else spec.name,
+        spec=repr(spec),
+        options=options,
+        precision=precision,
+        quantized=is_quantized(precision),
+        folds_first=spec.after_pass is not None,
+        dynamic=any(source.dynamic for source in sketch.inputs),
+        later_inputs=sketch.calls > 1,
+        stateful=any(step.mutates for step in sketch.steps) and len(sketch.inputs) < len(sketch.sources),
+        updated_inputs=attempt.lowered.parts[0].expectation.updated_inputs if attempt.lowered else [],
+        against_float=outcome.blame == "quantizer",
+        symptom=Symptom.of(outcome).what[0] if outcome.verdict is Verdict.WRONG_RESULT else "",
+        # Half the error that was seen is far from both it and a healthy backend's.
+        atol=f"{error / 2:.2g}" if error else _LOOSE,
+        rtol=0 if error else _LOOSE,
+    )
+
+
+def run_script(path: Path) -> None:
+    """In a child process, as `python FILE` would."""
+    runpy.run_path(str(path), run_name="__main__")
