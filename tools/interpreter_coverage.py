@@ -8,6 +8,7 @@ passes for real is accused.
 """
 
 import argparse
+import gc
 import itertools
 import multiprocessing
 import sys
@@ -19,6 +20,7 @@ from pathlib import Path
 
 import torch
 
+from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.conformance.diagnosis.interpretation import interpret_together
 from edge_cts.conformance.diagnosis.lowerings import Agreement, LoweringFinding
 from edge_cts.conformance.harness.adapters import chosen_adapter
@@ -60,8 +62,8 @@ class Worker:
 
 
 def groups(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
-    packs = chosen_adapter(records[0].backend).packs
-    shared = [r for r in records if packs and r.verdict is Verdict.PASS and cases_in(CATALOGUE)[r.id].packable]
+    """Cases that pass share a program, as most of a lowering is fixed cost."""
+    shared = [r for r in records if r.verdict is Verdict.PASS and cases_in(CATALOGUE)[r.id].packable]
     yield from (shared[at : at + PACK_SIZE] for at in range(0, len(shared), PACK_SIZE))
     yield from ([record] for record in records if record not in shared)
 
@@ -84,6 +86,9 @@ def main() -> int:
     counts: Counter[tuple[str, bool, Agreement]] = Counter()
     for variant, chosen in variants.items():
         batches = list(groups(sorted(chosen, key=lambda record: record.id)[:: arguments.every]))
+        chosen_adapter(chosen[0].backend)  # Loaded once, for every child.
+        apply_speedups()
+        gc.freeze()
         worker = Worker(run.seed)
         for record, finding in itertools.chain.from_iterable(map(worker.findings, batches)):
             counts[variant, record.verdict.failed, finding.status] += 1

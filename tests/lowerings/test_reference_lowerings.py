@@ -1,0 +1,115 @@
+"""The reference lowerings, on the suite's cases and on arguments that those leave out."""
+
+import pkgutil
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from edge_cts.conformance.operands import Dynamic, State, W, X, case
+from edge_cts.conformance.suites.lowerings import REFERENCES, checks
+from edge_cts.conformance.suites.lowerings.cases import BY_NAME, CASES, SMOKE
+from edge_cts.reference import qnn, xnnpack
+from edge_cts.reference.lowerings import Refused, lower
+
+IMAGE, ROWS = X(2, 4, 7, 6), X(3, 5)
+NEGATIVE = IMAGE.uniform(-3, -1)
+
+
+def pools(x):
+    results = []
+    for ceil_mode in (False, True):
+        for size, stride, padding in ((3, 2, 1), ((2, 3), (3, 2), (1, 0)), (2, 2, 1), (4, 3, 2), ([3], [1], [0])):
+            results.append(F.max_pool2d(x, size, stride, padding, ceil_mode=ceil_mode))
+            for counted, divisor in ((True, None), (False, None), (True, 5)):
+                results.append(F.avg_pool2d(x, size, stride, padding, ceil_mode, counted, divisor))
+    return results
+
+
+def transposed(x, w, b):
+    forms = [(2, 0, 1, 1), (2, 2, 1, 1), (1, 1, 2, 3), ((3, 1), (0, 1), (2, 0), (1, 2))]
+    return [F.conv_transpose2d(x, w, b, stride, pad, extra, 2, dilation) for stride, pad, extra, dilation in forms]
+
+
+def products(a, b, v):
+    return a @ b, v @ b, b.transpose(1, 2) @ v, v @ v, a[0] @ b[0], a @ b[:1], F.linear(v, a[0], v[:3])
+
+
+MORE = [
+    case("pools", pools, NEGATIVE),
+    case("pools_of_lines", lambda x: (F.max_pool1d(x, 3, 2, 1), F.avg_pool1d(x[0], 2, 2, 1, True)), X(2, 3, 8)),
+    case("transposed", transposed, IMAGE, W(4, 3, 3, 2), W(6)),
+    case("transposed_line", F.conv_transpose1d, X(4, 9), W(4, 2, 3), X(2), 2, 1, 1),
+    case("valid", F.conv2d, X(1, 7, 6), W(3, 1, 2, 2), padding="valid"),
+    case("products", products, X(2, 3, 5), X(2, 5, 4), X(5)),
+    case("beta_0", torch.addmm, W(3, 1).exactly(np.nan), ROWS, W(5, 4), beta=0),
+    case("reductions", lambda x: (x.mean(), x.mean((0, -1)), x.amax((1, 3)), x[:1].amax(0)), IMAGE),
+    case("scalars", lambda x, s: (s + 2, x * s, s.softmax(0), s.permute(()), x.add(3, alpha=2), x.t()), ROWS, X()),
+    case("limits", lambda x, y: (x.clamp(1, -1), x.clamp(y, y + 1), F.relu6(9 * x), x.clamp_min(0.5)), ROWS, X(5)),
+    case("elus", lambda x: (torch.ops.aten.elu(x, 2, 3, 0.5), F.elu(x, -2.0), F.silu(x)), ROWS),
+    case("cut_by_padding", F.pad, IMAGE, (-1, 2, 1, -3)),
+    case("many_parts", torch.cat, [X(1, 2)] * 27),
+    case("in_place", lambda x: (x + 1).relu_().chunk(2, -1), ROWS),
+    case("passed_through", lambda x, w: (x, w, x.clone()), ROWS, W(2)),
+    case("half", F.linear, ROWS.of(torch.float16), W(4, 5).of(torch.float16)),
+]
+
+
+def exported(example):
+    model = example.model(0)
+    return torch.export.export(model.module, model.inputs[0], dynamic_shapes=model.dynamic_shapes), model
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("example", [*CASES, *MORE], ids=lambda example: example.id)
+def test_both_op_sets_compute_what_eager_does(example):
+    program, model = exported(example)
+    expected = torch.utils._pytree.tree_leaves(model.module(*model.inputs[1]))
+    tolerance = 2e-3 if example.id == "half" else 2e-5
+    for op_set, library in (("xnnpack", xnnpack), ("qnn", qnn)):
+        results = library.interpret(lower(program, op_set), [np.atleast_1d(x.numpy()) for x in model.inputs[1]])
+        for got, wanted in zip(results, expected, strict=True):
+            np.testing.assert_allclose(got, np.atleast_1d(wanted.numpy()), tolerance, tolerance, strict=True)
+
+
+def test_nothing_stands_between_two_layers_that_want_channels_last():
+    program, _ = exported(BY_NAME["convolution/shared_weight"])
+    assert [op.type for op in lower(program, "qnn").ops] == ["Transpose", "Conv2d", "TransposeConv2d", "Transpose"]
+
+
+@pytest.mark.parametrize(
+    ("example", "op_set", "reason"),
+    [
+        (case("unknown", torch.erf, ROWS), "xnnpack", "node 'erf': there is no lowering of aten.erf"),
+        (case("dynamic", torch.neg, X(Dynamic("n", (2, 3, 4)))), "qnn", "is dynamic"),
+        (case("integers", torch.neg, ROWS.integers(0, 9)), "qnn", "not int64"),
+        (case("widening", torch.softmax, ROWS, 0, torch.float16), "qnn", "changes the type"),
+        (case("rank", torch.neg, X(*[1] * 6)), "qnn", "no tensor of shape"),
+        (case("empty", lambda x: x[:0], ROWS), "xnnpack", "no tensor of shape"),
+        (case("weight", F.conv2d, IMAGE, X(1, 4, 1, 1)), "xnnpack", "weight is not a constant"),
+        (case("indices", F.max_pool2d, IMAGE, 2, return_indices=True), "xnnpack", "result 1"),
+        (case("dilation", F.max_pool2d, IMAGE, 2, dilation=2), "qnn", "no dilation"),
+        (
+            case("state", lambda x, total: total.add_(x) * 2, ROWS, State(3, 5)),
+            "qnn",
+            "updates its inputs or its state",
+        ),
+    ],
+    ids=lambda value: getattr(value, "id", ""),
+)
+def test_what_has_no_rule_is_refused(example, op_set, reason):
+    with pytest.raises(Refused, match=reason):
+        lower(exported(example)[0], op_set)
+
+
+def test_references_name_documented_rules():
+    assert REFERENCES["xnnpack:aten.convolution.default"].endswith("convolution.convolution")
+    assert all(pkgutil.resolve_name(name).__doc__ for name in REFERENCES.values())
+
+
+def test_the_reference_and_the_builders_get_the_same_cases():
+    ids = {name: [c.id for c in checks([]) if c.implementation == name] for name in ("reference", "builders")}
+    assert ids["reference"] == ids["builders"] == [check.id for check in checks(["acme:lower"])]
+    assert len(set(ids["builders"])) == 2 * len(CASES)
+    assert set(SMOKE) <= set(BY_NAME)

@@ -1,0 +1,99 @@
+"""Adapters with one faulty builder, or one faulty kernel. They import a backend's builders late."""
+
+import copy
+import dataclasses
+from importlib import import_module
+from unittest.mock import patch
+
+from edge_cts.backends.qnn import QnnBackend
+from edge_cts.backends.qnn_capture import qualcomm
+from edge_cts.backends.xnnpack import XnnpackBackend
+from edge_cts.backends.xnnpack_capture import read_graphs
+
+
+def _replacing(visitors, op, after):
+    """The builder of `op`, under its own name, with `after` applied to what it gives."""
+    real = visitors[op]
+
+    def define_node(self, node, *arguments):
+        return after(self, node, real.define_node(self, node, *arguments), *arguments)
+
+    return patch.dict(visitors, {op: type(real.__name__, (real,), {"define_node": define_node})})
+
+
+class XnnpackNegates(XnnpackBackend):
+    op = "aten.sigmoid.default"
+
+    def lower(self, *arguments):
+        visitors = import_module("executorch.backends.xnnpack.operators.node_visitor")._node_visitor_dict
+        with _replacing(visitors, self.op, self.spoil):
+            return super().lower(*arguments)
+
+    @staticmethod
+    def spoil(visitor, node, _, graph, ids, handle):
+        schema = import_module("executorch.backends.xnnpack.serialization.xnnpack_graph_schema")
+        inner = copy.deepcopy(graph.xvalues[ids[node]])
+        value = inner.xvalue_union
+        value.id_out, value.flags, value.external_id = len(graph.xvalues), 0, 2**32 - 1
+        graph.xvalues.append(inner)
+        graph.xnodes[-1].xnode_union.output_id = value.id_out
+        graph.xnodes.append(schema.XNode(schema.XNNNegate(value.id_out, ids[node], 0), handle))
+
+
+class XnnpackSubtracts(XnnpackNegates):
+    op = "aten.add.Tensor"
+
+    @staticmethod
+    def spoil(visitor, node, _, graph, ids, handle):
+        schema = import_module("executorch.backends.xnnpack.serialization.xnnpack_graph_schema")
+        graph.xnodes[-1].xnode_union = schema.XNNSubtract(**vars(graph.xnodes[-1].xnode_union))
+
+
+class XnnpackRaises(XnnpackNegates):
+    @staticmethod
+    def spoil(*_):
+        raise KeyError("planted")
+
+
+class QnnNegates(QnnBackend):
+    op = "aten.sigmoid.default"
+
+    def lower(self, *arguments):
+        with _replacing(qualcomm("builders.node_visitor_manager")._node_visitor_dict, self.op, self.spoil):
+            return super().lower(*arguments)
+
+    @staticmethod
+    def spoil(visitor, node, op, wrappers):
+        bindings, value = qualcomm("python.PyQnnManagerAdaptor"), visitor.get_tensor(node, node)
+        encoding, fields = visitor.get_quant_encoding_conf(node, node)
+        kind, dtype = bindings.QNN_TENSOR_TYPE_NATIVE, visitor.get_data_type(value, fields)
+        inner = visitor.define_custom_tensor_wrapper(
+            f"{node.name}_inner", kind, dtype, encoding, fields, value.size(), value, True, wrappers
+        )
+        op.AddOutputTensors([inner])
+        negation = bindings.PyQnnOpWrapper(f"{node.name}_negated", "qti.aisw", "ElementWiseNeg")
+        negation.AddInputTensors([inner])
+        negation.AddOutputTensors([wrappers[node.name][0]])
+        return [op, negation]
+
+
+class QnnRaises(QnnNegates):
+    spoil = staticmethod(XnnpackRaises.spoil)
+
+
+class XnnpackWrongTanh(XnnpackBackend):
+    """What a program with a Tanh node gives is 3% too large."""
+
+    def load(self, program):
+        run = super().load(program)
+        has_tanh = any(op.type == "Tanh" for graph in read_graphs(program.files["model.pte"]) for op in graph.ops)
+        return (lambda *inputs: [output * 1.03 for output in run(*inputs)]) if has_tanh else run
+
+
+def negating(program, op_set):
+    """A vendor's lowering that takes a negation for an absolute value."""
+    from edge_cts.reference.lowerings import lower
+
+    graph = lower(program, op_set)
+    ops = [dataclasses.replace(op, type="Negate") if op.type == "Abs" else op for op in graph.ops]
+    return dataclasses.replace(graph, ops=tuple(ops))
