@@ -1,6 +1,6 @@
 """How often `edge-cts compare` flags a real 10% slowdown, and how often an unchanged backend. Needs a quiet machine.
 
-python benchmarks/slowdown_trial.py record FILE [--sessions 8]    measure, and count
+python benchmarks/slowdown_trial.py record FILE [--sessions 6]    measure, and count
 python benchmarks/slowdown_trial.py count FILE                    count again
 python benchmarks/slowdown_trial.py simulate FILE                 resample the unchanged runs, with a seed
 """
@@ -44,8 +44,9 @@ def record(path, sessions):
 
 def read(path):
     """The blocks of each measurement, by session, whether it was slowed, and workload."""
-    runs = map(json.loads, path.read_text().splitlines())
-    return {(run["session"], run["slowed"], run["id"]): run["blocks"] for run in runs}
+    runs = list(map(json.loads, path.read_text().splitlines()))
+    whole = runs[: len(runs) - len(runs) % (2 * len(WORKLOADS))]  # the last session may have been interrupted
+    return {(run["session"], run["slowed"], run["id"]): run["blocks"] for run in whole}
 
 
 def flagged(old, new):
@@ -91,7 +92,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("action", choices=("record", "count", "simulate"))
     parser.add_argument("file", type=Path)
-    parser.add_argument("--sessions", type=int, default=8)
+    parser.add_argument("--sessions", type=int, default=6)
     arguments = parser.parse_args()
     if arguments.action == "record":
         record(arguments.file, arguments.sessions)

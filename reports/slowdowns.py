@@ -1,5 +1,6 @@
 """Whether a measurement got worse between two runs. docs/benchmarks.md gives the reasoning and the error rates."""
 
+import functools
 import itertools
 import math
 import statistics
@@ -13,6 +14,8 @@ from edge_cts.reports.records import Record
 
 __all__ = ["Slowdown", "slowdowns"]
 
+CALM = 1.08  # a control that takes at most this many times its best time has found the machine calm
+_FEWEST_CALM = 6
 _FALSE_ALARMS = 0.05  # for a whole comparison, however many measurements it holds
 _DRIFT = 0.02  # between two runs, unseen by the control and by either run's own rounds
 _DRIFT_WITHOUT_CONTROL = 0.10
@@ -37,6 +40,14 @@ class Blocks(BaseModel):
         if not all(0 <= share < 1 for share in self.inflated):
             raise ValueError("a share lies between 0 and 1")
         return self
+
+    def calmest(self, fewest: int) -> "Blocks":
+        """The control alone chooses, so the choice favours neither run."""
+        rounds = sorted(zip(self.control_ms, self.inflated, self.ms, strict=True), key=lambda r: r[0] / (1 - r[1]))
+        best = statistics.median_high(control for control, _, _ in rounds[:3])
+        calm = sum(control / (1 - inflated) <= CALM * best for control, inflated, _ in rounds)
+        control_ms, inflated, ms = map(list, zip(*rounds[: max(calm, fewest)], strict=True))
+        return Blocks(ms=ms, control_ms=control_ms, control=self.control, inflated=inflated)
 
 
 @dataclass(frozen=True)
@@ -83,7 +94,9 @@ def _of_count(old: Record, new: Record, metric: str) -> Slowdown:
 
 def _of_latency(old: Record, new: Record, alpha: float) -> Slowdown:
     change = _change(old, new, "latency_ms")
-    before, after = _blocks(old), _blocks(new)
+    # So many that the interval need not reach to the most extreme pair of rounds.
+    fewest = next(count for count in itertools.count(_FEWEST_CALM) if _critical_rank(count, count, alpha) >= count)
+    before, after = _blocks(old, fewest), _blocks(new, fewest)
     if not (before and after and (rank := _critical_rank(len(before.ms), len(after.ms), alpha))):
         ratio = new.metrics["latency_ms"] / old.metrics["latency_ms"]
         description = f"{change}: {ratio - 1:+.1%}, from too few rounds to tell a change from noise"
@@ -112,9 +125,9 @@ def _change(old: Record, new: Record, metric: str) -> str:
     return f"{name}: {old.metrics[metric]:{form}} -> {new.metrics[metric]:{form}} {_UNITS[metric]}"
 
 
-def _blocks(record: Record) -> Blocks | None:
+def _blocks(record: Record, fewest: int) -> Blocks | None:
     try:
-        return Blocks.model_validate(getattr(record, "blocks", None))
+        return Blocks.model_validate(getattr(record, "blocks", None)).calmest(fewest)
     except ValidationError:
         return None
 
@@ -123,6 +136,7 @@ def _costs(blocks: Blocks, controlled: bool) -> list[float]:
     return [ms / control if controlled else ms for ms, control in zip(blocks.ms, blocks.control_ms, strict=True)]
 
 
+@functools.cache
 def _critical_rank(n: int, m: int, alpha: float) -> int:
     """The largest k with P(U < k) <= alpha / 2, for Mann and Whitney's U on samples of n and m."""
     # The orderings that give each U are the coefficients of the Gaussian binomial (n + m choose n).

@@ -53,6 +53,8 @@ def run_bench(choice: Choice, effort: Effort, settings: Settings, results: Path 
     """Gives the exit status."""
     if not 0 < effort.min_seconds <= effort.max_seconds:
         raise UsageError("--min-time must be positive, and no more than --max-time")
+    if effort.max_rounds < effort.rounds:
+        raise UsageError("--max-rounds may not be less than --rounds")
     if effort.min_seconds / effort.rounds > settings.limits.seconds / 2:
         raise UsageError("a round of --min-time would come close to --case-timeout; raise that, or --rounds")
     addresses = _addresses(choice)

@@ -1,6 +1,7 @@
 """A block is what one fresh process measures of one program. This is the host's loop; the device runner has a twin."""
 
 import contextlib
+import ctypes
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,8 @@ from edge_cts.reference.judging.expected import Array, Value
 Calls = Sequence[Sequence[Any]]
 Load = Callable[[], Callable[..., Any]]
 _CONTROL_PERIOD = 0.005
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def using_threads(set_threads: Callable[[int], None], count: int) -> Iterator[No
         set_threads(1)
 
 
-def time_block(load: Load, calls: Calls, request: BlockRequest) -> Block:
+def time_block(load: Load, calls: Calls, request: BlockRequest, checked: bool = True) -> Block:
     """Load, make every call once, warm up, and then time the calls in turn, checking what each gives."""
     clock = time.perf_counter
     given = fresh(calls)
@@ -105,7 +108,8 @@ def time_block(load: Load, calls: Calls, request: BlockRequest) -> Block:
                     start = clock()
                     outputs = program(*inputs)
                     seconds = clock() - start
-                    watch.see(call, outputs, inputs)
+                    if checked:
+                        watch.see(call, outputs, inputs)
                     del outputs
                     if call in request.timed:
                         yield seconds
@@ -158,28 +162,37 @@ class _OutputWatch:
 
     def __init__(self, outputs: Calls, inputs: Calls, with_inputs: bool) -> None:
         self._with_inputs = with_inputs
-        self._first = [[array.copy() for array in self._arrays(*call)] for call in zip(outputs, inputs, strict=True)]
-        self._bytes = [[(array.shape, array.tobytes()) for array in arrays] for arrays in self._first]
+        self._first = [fresh(self._watched(*call)) for call in zip(outputs, inputs, strict=True)]
         self._furthest: dict[int, tuple[float, list[Value]]] = {}
 
     def see(self, call: int, outputs: Any, inputs: Sequence[Any]) -> None:
-        arrays = self._arrays(outputs, inputs)
-        if [(array.shape, array.tobytes()) for array in arrays] == self._bytes[call]:
+        first, got = self._first[call], self._watched(outputs, inputs)
+        if len(got) == len(first) and all(map(_same_bytes, got, first)):
             return
-        first = self._first[call]
-        distance = max(map(_distance, arrays, first)) if len(arrays) == len(first) else math.inf
+        got, distance = tree_leaves(got), math.inf
+        if len(got) == len(first):
+            distance = max(map(_distance, map(_array, got), map(_array, first)), default=0)
         if call not in self._furthest or distance > self._furthest[call][0]:
             self._furthest[call] = distance, _values(tree_leaves((outputs, inputs)))
 
     def odd(self) -> list[tuple[int, list[Value]]]:
         return [(call, values) for call, (_, values) in self._furthest.items()]
 
-    def _arrays(self, outputs: Any, inputs: Sequence[Any]) -> list[Array]:
-        return [_array(value) for value in tree_leaves((outputs, inputs) if self._with_inputs else outputs)]
+    def _watched(self, outputs: Any, inputs: Sequence[Any]) -> list[Any]:
+        listed = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+        return listed + tree_leaves(inputs) if self._with_inputs else listed
+
+
+def _same_bytes(got: Any, first: Any) -> bool:
+    """`first` is a clone, and so dense. More code than this, run between calls, would cool the caches for the next."""
+    if not (isinstance(got, torch.Tensor) and isinstance(first, torch.Tensor)):
+        return type(got) is type(first) and bool(got == first)
+    alike = got.is_cpu and (got.dtype, got.shape, got.stride()) == (first.dtype, first.shape, first.stride())
+    return alike and not _memcmp(got.data_ptr(), first.data_ptr(), first.nbytes)
 
 
 def _array(value: Any) -> Array:
-    """A view for numpy to compare. torch would wake its threads, to spin beside the backend's."""
+    """A view for numpy to work on. torch would wake its threads, to spin beside the backend's."""
     plain = isinstance(value, torch.Tensor) and value.dtype != torch.bfloat16
     return value.numpy(force=True) if plain else Value.of(value).array
 

@@ -11,13 +11,14 @@ from statistics import median, median_low
 import numpy as np
 
 from edge_cts.conformance.benchmarking.blocks import Block
-from edge_cts.reports.slowdowns import Blocks
+from edge_cts.reports.slowdowns import CALM, Blocks
 
 _CONFIDENCE = 0.95
 _FEWEST_ROUNDS = 6  # with which a median has such an interval
 _SAMPLES_BEYOND = 10  # a percentile is given if this many samples lie above it
 _WIDEST_INTERVAL = 0.10
 _MOST_WAITING = 0.05
+_CALM_SHARE = 0.4
 
 
 def samples_of(blocks: Sequence[Block]) -> list[float]:
@@ -55,6 +56,13 @@ def speedup(name: str, ours: Sequence[Block], baseline: Sequence[Block]) -> dict
     return {name: ratio} | _interval(f"{name}_low", f"{name}_high", ratio, by_round)
 
 
+def calm_enough(blocks: Sequence[Block], rounds: int) -> bool:
+    """Whether, for a run of so many rounds, enough of them had their core, and a control at close to its best."""
+    best = np.percentile([seconds for block in blocks for seconds in block.control], 2)
+    calm = [median_low(b.control) <= CALM * best and b.scheduling.waiting_share <= _MOST_WAITING for b in blocks]
+    return sum(calm) >= _CALM_SHARE * rounds
+
+
 def noise(blocks: Sequence[Block]) -> str:
     """Why these times should not be relied on, or nothing."""
     waiting = sum(block.scheduling.waiting_share for block in blocks) / len(blocks)
@@ -65,7 +73,9 @@ def noise(blocks: Sequence[Block]) -> str:
     if interval is None:
         return f"there was time for {len(blocks)} of the {_FEWEST_ROUNDS} rounds that an interval needs"
     width = (interval[1] - interval[0]) / median(medians)
-    return f"its rounds disagree: the interval spans {width:.0%} of the median" if width > _WIDEST_INTERVAL else ""
+    if width > _WIDEST_INTERVAL:
+        return f"its rounds disagree: the interval spans {width:.0%} of the median"
+    return "" if calm_enough(blocks, len(blocks)) else "in most rounds the machine ran below its best speed"
 
 
 def for_comparison(blocks: Sequence[Block]) -> Blocks:

@@ -38,6 +38,7 @@ class Effort:
     """What is spent on each contender."""
 
     rounds: int = 20
+    max_rounds: int = 60  # more than `rounds` are taken while too few have found the machine calm
     min_seconds: float = 1.0  # of timed calls, over all rounds
     max_seconds: float = 60.0  # with starting and loading; past it, the contender sits out the other rounds
     warmup_seconds: float = 0.02  # in each round, and never less than one pass over the calls
@@ -46,8 +47,8 @@ class Effort:
     baselines: bool = True  # eager PyTorch is timed too, and `bench` adds portable
 
 
-_FOR_CHECK = Effort(rounds=6, min_seconds=0.18, max_seconds=3, warmup_seconds=0.01, for_benchmarks=False)
-_FOR_TESTS = Effort(rounds=10, min_seconds=0.5, max_seconds=20)
+_FOR_CHECK = Effort(6, 6, min_seconds=0.18, max_seconds=3, warmup_seconds=0.01, for_benchmarks=False)
+_FOR_TESTS = Effort(10, 10, min_seconds=0.5, max_seconds=20)
 
 
 def gives_latency(runner: "Runner", backend: str, target: str) -> bool:
@@ -73,7 +74,9 @@ def measure(runner: "Runner", address: Address, contenders: Sequence[Contender],
     eager = {trial.contender.threads: trial.eager_series() for trial in beside_eager}
 
     order, shuffler = [*(trial.series for trial in timed), *eager.values()], random.Random(runner.settings.seed)
-    for _ in range(effort.rounds):
+    for done in range(effort.max_rounds):
+        if done >= effort.rounds and all(trial.series.settled(effort) for trial in timed):
+            break
         shuffler.shuffle(order)
         for series in order:
             if series.spent < effort.max_seconds and any(trial.right for trial in timed):
@@ -97,6 +100,9 @@ class _Series:
     blocks: list[Block] = field(default_factory=list)
     spent: float = 0.0
     failed: bool = False
+
+    def settled(self, effort: Effort) -> bool:
+        return self.failed or self.spent >= effort.max_seconds or figures.calm_enough(self.blocks, effort.rounds)
 
     def take_block(self) -> None:
         if self.failed:

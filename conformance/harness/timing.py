@@ -75,6 +75,7 @@ def _time_eager(address: Address, seed: int, calls: int, request: BlockRequest) 
     model = address.case().model(seed)
     # The harness repeats the last inputs where it needs one more call.
     inputs = [model.inputs[min(call, len(model.inputs) - 1)] for call in range(calls)]
+    load = partial(copy.deepcopy, model.module) if request.reload else lambda: model.module
     with using_threads(torch.set_num_threads, request.threads):
-        block = time_block(lambda: copy.deepcopy(model.module) if request.reload else model.module, inputs, request)
-    return dataclasses.replace(block, results=[], differing=[])
+        block = time_block(load, inputs, request, checked=False)
+    return dataclasses.replace(block, results=[])

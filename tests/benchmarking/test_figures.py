@@ -7,8 +7,8 @@ from edge_cts.conformance.benchmarking.counts import ddr_bytes
 from edge_cts.conformance.benchmarking.process_state import Scheduling
 
 
-def block(samples, waited=0.0, slices=0):
-    return Block(0.01, 0.002, list(samples), [1e-4], "control", Scheduling(1.0, waited, slices), 2**20)
+def block(samples, waited=0.0, slices=0, control=1e-4):
+    return Block(0.01, 0.002, list(samples), [control], "control", Scheduling(1.0, waited, slices), 2**20)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +47,7 @@ def test_a_noisy_run_says_why():
     assert figures.noise([block([1 + index / 1000]) for index in range(10)]) == ""
     assert "disagree" in figures.noise([block([1 + index / 10]) for index in range(10)])
     assert "waited for a core 50%" in figures.noise([block([1], waited=0.5)] * 10)
+    assert "below its best speed" in figures.noise([block([1])] * 2 + [block([1], control=1.3e-4)] * 8)
     assert "3 of the 6 rounds" in figures.noise([block([1])] * 3)
     assert "latency_low_ms" not in figures.latency([block([1])] * 3)
 

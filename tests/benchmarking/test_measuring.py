@@ -2,6 +2,7 @@
 
 import pytest
 
+from edge_cts.conformance.benchmarking import figures
 from edge_cts.conformance.benchmarking.measuring import Contender, Effort, measure
 from edge_cts.conformance.harness import timing
 from edge_cts.conformance.harness.runner import Runner
@@ -30,9 +31,14 @@ def build():
 """
 
 
-def measured(contenders, address=LINEAR, **effort):
+def measured(contenders, address=LINEAR, rounds=2, **effort):
     with Runner(Settings(in_process=True)) as runner:
-        return measure(runner, address, contenders, Effort(**{"rounds": 2, "min_seconds": 0.01} | effort))
+        return measure(
+            runner,
+            address,
+            contenders,
+            Effort(**{"rounds": rounds, "max_rounds": rounds, "min_seconds": 0.01} | effort),
+        )
 
 
 @pytest.mark.parametrize(("adapter", "verdict"), [("WrongLater", "wrong-result"), ("RaisesLater", "run-error")])
@@ -77,6 +83,13 @@ def test_contenders_take_turns_in_a_changing_order(monkeypatch):
     assert len(rounds) == 6
     assert set(rounds) == {("block_on_host", "block_of_eager"), ("block_of_eager", "block_on_host")}
     assert record.metrics["speedup_low"] <= record.metrics["speedup"] <= record.metrics["speedup_high"]
+
+
+@pytest.mark.parametrize(("calm_after", "taken"), [(1, 2), (3, 3), (9, 4)])
+def test_a_restless_machine_gets_more_rounds(monkeypatch, calm_after, taken):
+    monkeypatch.setattr(figures, "calm_enough", lambda blocks, rounds: len(blocks) >= calm_after)
+    ((record, _),) = measured([HONEST], rounds=2, max_rounds=4, baselines=False)
+    assert record.metrics["rounds"] == taken
 
 
 def test_a_contender_that_runs_out_of_time_sits_out_and_says_so():

@@ -21,6 +21,7 @@ def bench(
     profile: Annotated[bool, Option("--profile", help="Also give the time of each operator.")] = False,
     baselines: Annotated[bool, Option(help="Time eager PyTorch and portable too.")] = True,
     rounds: Annotated[int, Option(min=1, max=200, help="Fresh processes for each contender.")] = 20,
+    max_rounds: Annotated[int | None, Option(min=1, max=600, help="On a restless machine. Default: 3 times.")] = None,
     min_time: Annotated[float, Option(metavar="SECONDS", help="Of timed calls, for each contender.")] = 1,
     max_time: Annotated[float | None, Option(metavar="SECONDS", help="Then it sits out. Default: 60 more.")] = None,
     results: options.Results = None,
@@ -42,9 +43,8 @@ def bench(
     )
     selection.check_names(backends, precisions, targets)
     choice = Choice(models or [], cases, level, backends, precisions, targets, parse_threads(counts))
-    effort = Effort(
-        rounds, min_time, min_time + 60 if max_time is None else max_time, profile=profile, baselines=baselines
-    )
+    max_time = min_time + 60 if max_time is None else max_time
+    effort = Effort(rounds, max_rounds or 3 * rounds, min_time, max_time, profile=profile, baselines=baselines)
     settings = Settings(
         seed=seed,
         backend_options=selection.parse_backend_options(backend_option),
