@@ -11,7 +11,7 @@ from edge_cts.backends.base import Program, Runnable, TargetNeeds, Unavailable
 from edge_cts.backends.targets import protocol
 from edge_cts.backends.targets.building import OWN_RUNNER, RUNNER, build_runner
 from edge_cts.backends.targets.connection import Connection
-from edge_cts.backends.targets.protocol import Block, Fields, Kind
+from edge_cts.backends.targets.protocol import Block, Fields, Kind, ProgramError
 from edge_cts.backends.targets.target import Target
 
 _KEPT_PROGRAMS = 16
@@ -39,7 +39,7 @@ def runner_files(target: Target, needs: TargetNeeds, own_runner: Path | None) ->
 
 
 class Device:
-    """A program's error is a RuntimeError, as in the bindings. Trouble of the runner itself is Unavailable."""
+    """A program's trouble is ProgramError, WorkerDied or WorkerTimedOut. That of the runner itself is Unavailable."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -107,7 +107,7 @@ class Device:
         printed = self.printed
         try:
             self._request(kind, payload)
-        except (RuntimeError, WorkerDied, WorkerTimedOut) as error:
+        except (ProgramError, WorkerDied, WorkerTimedOut) as error:
             said = " ".join(self.printed.removeprefix(printed).splitlines()[-2:])
             raise Unavailable(f"the runner fails with no program: {error} {said}".strip(), OWN_RUNNER) from error
         self.printed = printed
@@ -130,7 +130,7 @@ class Device:
             remedy = f"name its library in the adapter's target_needs(), or {OWN_RUNNER}"
             raise Unavailable(f"the runner does not have the delegate {absent[1]}", remedy)
         if answer is Kind.ERROR:
-            raise RuntimeError(text)
+            raise ProgramError(text)
         raise Unavailable(f"the runner refuses: {text}", f"mend the machine, or {OWN_RUNNER}")
 
 

@@ -1,9 +1,10 @@
 """The device runner's messages, as docs/device-runner.md specifies them."""
 
+import contextlib
 import io
 import json
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 from typing import Any
@@ -29,6 +30,10 @@ _DTYPES = {
     **dict(enumerate((torch.uint16, torch.uint32, torch.uint64), 27)),
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
+
+
+class ProgramError(Exception):
+    """The program failed to load or run, where the Python bindings would raise a RuntimeError."""
 
 
 class Kind(bytes, Enum):
@@ -91,11 +96,12 @@ class Fields(io.BytesIO):
 
 
 def encode_inputs(inputs: Sequence[Any]) -> bytes:
-    """It refuses what the Python bindings refuse, in their words."""
+    """Raises TypeError for a value that the protocol cannot carry."""
     parts = [struct.pack("<I", len(inputs))]
     for position, value in enumerate(inputs):
         if isinstance(value, torch.Tensor):
-            order = _dim_order(value, position)
+            if value.dtype not in _CODES or (order := _dim_order(value)) is None:
+                raise TypeError(f"input {position} is no dense tensor of a dtype that the device runner takes")
             data = _memory(value).view(torch.uint8).numpy().tobytes()
             parts.append(struct.pack("<BBB", _Tag.TENSOR, _CODES[value.dtype], value.dim()))
             parts += [struct.pack("<iiB", *axis) for axis in zip(value.shape, value.stride(), order, strict=True)]
@@ -105,8 +111,7 @@ def encode_inputs(inputs: Sequence[Any]) -> bytes:
         elif tag := next((tag for tag, (kind, _) in _SCALARS.items() if isinstance(value, kind)), None):
             parts.append(struct.pack(f"<B{_SCALARS[tag][1]}", tag, value))
         else:
-            advice = "Ensure that inputs are passed as a flat list of tensors."
-            raise RuntimeError(f"Unsupported python type {type(value)}. {advice}")
+            raise TypeError(f"input {position} is a {type(value).__name__}, which the device runner does not take")
     return b"".join(parts)
 
 
@@ -120,7 +125,8 @@ def decode_call(fields: Fields, program: Program, inputs: Sequence[Any]) -> list
         return returned
     signature = json.loads(program.files[SIGNATURE])
     for position, value in zip(signature["updated_inputs"], returned, strict=False):
-        inputs[position].copy_(value)
+        with _blaming_the_program():
+            inputs[position].copy_(value)
     return returned[len(returned) - signature["outputs"] :]
 
 
@@ -137,12 +143,21 @@ def decode_block(fields: Fields, program: Program, calls: Sequence[Sequence[Any]
     return Block(*(*times, *counts, samples, control, results, differing_count, differing))
 
 
-def _dim_order(tensor: torch.Tensor, position: int) -> Sequence[int]:
-    if tensor.is_contiguous():
-        return range(tensor.dim())
-    if tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last):
-        return 0, 2, 3, 1
-    raise RuntimeError(f"Input {position} for method forward should be contiguous or channels-last.")
+@contextlib.contextmanager
+def _blaming_the_program() -> Iterator[None]:
+    """For torch's refusal of a shape or of strides that the program gave."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise ProgramError(str(error)) from error
+
+
+def _dim_order(tensor: torch.Tensor) -> Sequence[int] | None:
+    """The axes from the outermost in memory. A size of 1 allows several orders, so the usual ones come first."""
+    axes = range(tensor.dim())
+    channels_last = [0, *axes[2:], 1] if tensor.dim() in (4, 5) else axes
+    orders = axes, channels_last, sorted(axes, key=tensor.stride, reverse=True)
+    return next((order for order in orders if tensor.permute(tuple(order)).is_contiguous()), None)
 
 
 def _memory(tensor: torch.Tensor) -> torch.Tensor:
@@ -160,7 +175,9 @@ def _decode_value(fields: Fields) -> Any:
         code, rank = fields.take("BB")
         axes = fields.take("iiB" * rank)
         # As in the bindings, the strides say where an element is, whatever the dim order claims.
-        return _flat(fields.blob(), _DTYPES[code]).as_strided(axes[0::3], axes[1::3])
+        memory = _flat(fields.blob(), _DTYPES[code])
+        with _blaming_the_program():
+            return memory.as_strided(axes[0::3], axes[1::3])
     if tag is _Tag.STRING:
         return fields.blob().decode()
     return None if tag is _Tag.NONE else fields.one(_SCALARS[tag][1])

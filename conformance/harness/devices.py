@@ -14,6 +14,7 @@ from edge_cts.backends.targets.building import OWN_RUNNER, build_runner, runtime
 from edge_cts.backends.targets.connection import Connection
 from edge_cts.backends.targets.device import Device, WorkerDied, WorkerTimedOut, runner_files
 from edge_cts.backends.targets.machines import ConnectionLost
+from edge_cts.backends.targets.protocol import ProgramError
 from edge_cts.backends.targets.target import FORMS, NATIVE, Target, parse_target
 from edge_cts.conformance.errors import UsageError, first_line
 from edge_cts.conformance.harness import pipeline
@@ -175,8 +176,10 @@ class DeviceProcess:
             reply.death = str(error)
         except WorkerTimedOut:
             reply.timed_out = True
-        except Exception as error:
-            reply.error, reply.error_type = first_line(error), type(error).__name__
+        except ProgramError as error:
+            reply.error, reply.error_type = first_line(RuntimeError(error)), "RuntimeError"
+        except Exception as error:  # the suite's own, so the verdict is `invalid`
+            reply.error, reply.error_type, self._stage = first_line(error), type(error).__name__, Stage.JUDGE
         reply.stage, reply.log = self._stage, self._device.printed
         return reply
 

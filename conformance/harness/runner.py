@@ -2,12 +2,11 @@
 
 import contextlib
 import dataclasses
-import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 from edge_cts.backends.base import Unavailable
 from edge_cts.conformance.benchmarking.measuring import measure_one
@@ -18,13 +17,14 @@ from edge_cts.conformance.harness.adapters import BackendSpec, run_with
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.devices import DeviceProcess, Devices
 from edge_cts.conformance.harness.isolation import Reply
+from edge_cts.conformance.harness.outcomes import after_first_try, kind_of, record_of, with_delegation, without_kernel
 from edge_cts.conformance.harness.packing import settle_together
 from edge_cts.conformance.harness.pipeline import Lowered, Part, Results
 from edge_cts.conformance.harness.saving import save_failure
 from edge_cts.conformance.harness.settings import HOST, Settings
 from edge_cts.conformance.harness.timing import Timing
 from edge_cts.conformance.sources import Address
-from edge_cts.reports.records import Kind, Record, Verdict
+from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import TargetInfo
 
 
@@ -189,9 +189,9 @@ class Runner:
                 note = f"{why}; it fails in the same way on {process.info.fallback}: {outcome.detail}"
                 outcome = dataclasses.replace(outcome, verdict=Verdict.DECLINED, detail=note)
             elif part and process.info.delegates:
-                outcome = dataclasses.replace(outcome, detail=_with_delegation(outcome.detail, part))
+                outcome = dataclasses.replace(outcome, detail=with_delegation(outcome.detail, part))
         choice = ["--precision", precision, *self.settings.target_options(target)]
-        record = _record(
+        record = record_of(
             outcome,
             id=address.id,
             kind="execution",
@@ -214,7 +214,7 @@ class Runner:
         process = self.process(check.backend)
         reply = process.call(partial(run_with, process.spec, check.run), check.precision or process.info.precisions[0])
         outcome = reply.value if reply.ok else verdicts.outcome_of_trouble(reply, process.limits)
-        record = _record(
+        record = record_of(
             outcome,
             id=check.id,
             kind=kind_of(check),
@@ -254,18 +254,11 @@ class Runner:
         if attempt.outcome.verdict.failed:
             device.retire_worker()
             return attempt
-        headline = first.outcome.detail.partition("\n")[0]
-        note = f"A first try gave {first.outcome.verdict}, which a fresh runner did not repeat: {headline}"
-        detail = "\n".join(filter(None, (attempt.outcome.detail, note)))
-        return dataclasses.replace(attempt, outcome=dataclasses.replace(attempt.outcome, detail=detail))
+        return dataclasses.replace(attempt, outcome=after_first_try(attempt.outcome, first.outcome))
 
     def _excused(self, process: BackendProcess, attempt: Attempt) -> Attempt:
-        """A backend that runs everything itself declines an operator by saying that it has no kernel."""
-        outcome, pattern = attempt.outcome, process.info.no_kernel_message
-        raised = outcome.verdict in (Verdict.LOWERING_ERROR, Verdict.LOAD_ERROR, Verdict.RUN_ERROR)
-        if pattern and raised and (said := re.search(f"(?:{pattern}).*", outcome.detail)):
-            return Attempt(dataclasses.replace(outcome, verdict=Verdict.DECLINED, detail=f"no kernel: {said[0]}"))
-        return attempt
+        declined = without_kernel(attempt.outcome, process.info.no_kernel_message)
+        return Attempt(declined, log=attempt.log) if declined else attempt
 
     def _blamed(
         self,
@@ -289,27 +282,3 @@ class Runner:
         undelegated = self.attempt(address, fallback, same, target).outcome
         blame = verdicts.blame_after_fallback(outcome, undelegated, fallback.info.no_kernel_message)
         return dataclasses.replace(outcome, blame=blame)
-
-
-def kind_of(check: Check) -> Kind:
-    return "lowering" if check.id.startswith("lowerings/") else "pass"
-
-
-def _with_delegation(detail: str, part: Part) -> str:
-    def names(delegated: bool) -> str:
-        return ", ".join(dict.fromkeys(node.op for node in part.nodes if node.delegated == delegated)) or "nothing"
-
-    headline, _, rest = detail.partition("\n")
-    return "\n".join(filter(None, (headline, f"Delegated: {names(True)}. Left outside: {names(False)}.", rest)))
-
-
-def _record(outcome: Outcome, **identity: Any) -> Record:
-    return Record(
-        verdict=outcome.verdict,
-        ops=list(outcome.ops),
-        delegated=outcome.delegated,
-        detail=outcome.detail,
-        blame=(outcome.blame or "backend") if outcome.verdict.failed else None,
-        metrics=outcome.metrics,
-        **identity,
-    )

@@ -44,7 +44,6 @@ def pytest_configure(config: pytest.Config) -> None:
     # Late, so that --help needs no torch.
     from edge_cts.conformance.plugin.recording import Recorder
     from edge_cts.conformance.plugin.session import SuiteSession
-    from edge_cts.conformance.plugin.workers import has_remote_workers, make_arguments_portable
 
     try:
         session = SuiteSession(config)
@@ -53,5 +52,3 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(session, "edge-cts-session")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Recorder(session), "edge-cts-recorder")
-    if has_remote_workers(config):
-        make_arguments_portable(config)

@@ -13,8 +13,8 @@ from edge_cts.conformance.case import Case
 from edge_cts.conformance.checks import Check, Level
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.expectations import KnownDefect
+from edge_cts.conformance.harness.outcomes import kind_of
 from edge_cts.conformance.harness.packing import PACK_SIZE
-from edge_cts.conformance.harness.runner import kind_of
 from edge_cts.conformance.harness.selection import Selection, unknown
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.sources import CATALOGUE, WORKLOADS, Address, cases_in

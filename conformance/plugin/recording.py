@@ -12,7 +12,7 @@ from edge_cts.conformance.expectations import draft_expectations, no_longer_fail
 from edge_cts.conformance.harness import resuming
 from edge_cts.conformance.harness.settings import ensure_folder
 from edge_cts.conformance.plugin.session import EARLIER, REFUSAL, SuiteSession
-from edge_cts.conformance.plugin.workers import has_remote_workers
+from edge_cts.conformance.plugin.workers import has_remote_workers, make_arguments_portable
 from edge_cts.reports.html import write_html
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import REPORT_FILE, Run
@@ -43,7 +43,9 @@ class Recorder:
                 self.session.earlier = {key_of(record): record for record in earlier[1]}
             for folder in filter(None, (self.option.results, self.option.save_failures, draft and draft.parent)):
                 ensure_folder(folder)
-            if not self._remote:  # or this machine need have neither the backends nor the targets
+            if self._remote:  # this machine then needs neither the backends nor the targets
+                make_arguments_portable(self.session.config)
+            else:
                 self._try_the_selection()
         except UsageError as error:
             _refuse(str(error))
