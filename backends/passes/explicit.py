@@ -51,6 +51,7 @@ def explicit(snapshot: Snapshot, inputs: Sequence[Any]) -> ExportedProgram:
             nodes[node] = graph.node_copy(node, nodes.__getitem__)
             nodes[node].name = node.name
             call_aten(nodes[node])
+            _numbers_as_tensors(nodes[node])
     graph.output(tuple(torch.fx.map_arg(snapshot.results, nodes.__getitem__)))
     constants = {node: snapshot.held[node.name] for node in graph.nodes if node.name in snapshot.held}
 
@@ -64,6 +65,15 @@ def explicit(snapshot: Snapshot, inputs: Sequence[Any]) -> ExportedProgram:
         if node.op != "output" and not _describes(node.meta.get("val"), value):
             node.meta["val"] = map_aggregate(value, lambda x: x.to("meta") if isinstance(x, torch.Tensor) else x)
     return program
+
+
+def _numbers_as_tensors(node: Node) -> None:
+    """A pass may put a number where a tensor belongs, and leave it to a later pass to lift it."""
+    op = node.target
+    if isinstance(op, torch._ops.OpOverload) and not torch._C._should_allow_numbers_as_tensors(op._opname):
+        for position, (value, formal) in enumerate(zip(node.args, op._schema.arguments, strict=False)):
+            if isinstance(value, int | float) and isinstance(formal.type, torch.TensorType):
+                node.update_arg(position, torch.tensor(value))
 
 
 def _program(graph: Graph, constants: dict[Node, Any], snapshot: Snapshot) -> ExportedProgram:

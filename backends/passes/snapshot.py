@@ -87,7 +87,8 @@ class Snapshot:
 
         lines = []
         for node in self.graph.nodes:
-            noted = {key: node.meta[key] for key in _NOTED if node.meta.get(key)}
+            keys = _NOTED if node.op == "call_function" else MEANINGFUL
+            noted = {key: node.meta[key] for key in keys if node.meta.get(key)}
             what = self.held.get(node.name, node.target if node.op != "placeholder" else "input")
             line = str(_plain(map_aggregate((node.op, what, node.args, node.kwargs, noted), described)))
             line = f"{line} {getattr(node.target, '__module__', '')}"

@@ -20,8 +20,9 @@ __all__ = ["PassStep", "PassTrace", "trace_passes"]
 Status = Literal["same", "changed", "raised", "undetermined"]
 
 # The passes whose metadata is spelled out, or means nothing to a graph's results.
-_UNDERSTOOD = tuple(
-    f"executorch.{name}." for name in ("exir", "backends.transforms", "backends.xnnpack", "backends.qualcomm")
+_UNDERSTOOD = (
+    *("torch.", "torchao.", "executorch.exir.", "executorch.backends.transforms."),
+    *("executorch.backends.xnnpack.", "executorch.backends.qualcomm."),
 )
 _WRITTEN_BY_TRACING = {
     *(

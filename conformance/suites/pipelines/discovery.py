@@ -11,11 +11,11 @@ __all__ = ["installed_passes"]
 
 
 def installed_passes(backend: Backend, name: str) -> list[tuple[str, str]]:
-    """The pipeline (`edge`, or the backend's `name`) and name of each pass, in the order of their first runs."""
+    """The pipeline and name of each pass, in order. Those that all backends share are `edge`, the rest `name`."""
     found = {}
 
     def note(seen: Observation) -> None:
-        shared = seen.module.startswith("executorch.exir.") and not seen.in_delegate
+        shared = seen.module.startswith(("executorch.exir.", "torch.", "torchao.")) and not seen.in_delegate
         found["edge" if shared else name, seen.name] = None
 
     # A quantized lowering runs the quantizer's passes too.

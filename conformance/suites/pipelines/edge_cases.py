@@ -1,4 +1,4 @@
-"""Cases for the passes that take an exported program to ExecuTorch's edge dialect."""
+"""Cases for the passes that take an exported program to ExecuTorch's edge dialect, and for torchao's."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -23,6 +23,14 @@ def _requantized(x: Tensor, scale: float) -> Tensor:
 
 
 def cases() -> Iterator[PassCase]:
+    p = _pass("DuplicateDQPass", at="int8")
+    yield p.fires("two_readers", lambda x, y: ((z := x + y) * x, z + y), X(3, 4), X(3, 4))
+    yield p.outside("one_reader", torch.add, X(3, 4), X(3, 4))
+
+    p = _pass("PortNodeMetaForQDQ", at="int8")
+    yield p.fires("quantized", torch.add, X(3, 4), X(3, 4))
+    yield p.outside("left_in_float", torch.sin, X(3, 4))
+
     p = _pass("remove_unused_parameters_pass")
     yield p.fires("unused", lambda x, unused, w: x * w, X(3, 4), W(4), W(4))
     yield p.outside("unused_buffer", lambda x, unused, w: x * w, X(3, 4), State(4), W(4))
@@ -36,8 +44,8 @@ def cases() -> Iterator[PassCase]:
     yield p.outside("flip", torch.flip, X(3, 4), [0])
 
     p = _pass("ReplaceSymSizeOpPass")
-    yield p.fires("size", lambda x: x.reshape(torch.ops.aten.sym_size(x, 0) * 2, 2), X(_ROWS, 4))
-    yield p.outside("static_size", lambda x: x.reshape(x.shape[0] * 2, 2), X(3, 4))
+    yield p.fires("size", lambda x: x.reshape(x.shape[0] * 2, 2), X(_ROWS, 4), flow="alone")
+    yield p.outside("with_an_overload", lambda x: x.reshape(x.shape[0] * 2, 2), X(_ROWS, 4))
 
     p = _pass("NormalizeTransposePass")
     yield p.fires("t", torch.t, X(3, 4), flow="alone")

@@ -133,8 +133,8 @@ def _sums() -> Iterator[PassCase]:
     yield p.outside("written_out", lambda q, k, v: (q @ k.mT).softmax(-1) @ v, heads, heads, heads)
 
     p = _pass("DecomposeMinMaxDim")
-    yield p.fires("indices", lambda x: torch.max(x, 1), _X)
-    yield p.outside("values", lambda x: torch.max(x, 1).values, _X)
+    yield p.fires("indices", lambda x: torch.max(x, 1), _X, flow="alone")
+    yield p.outside("values", lambda x: torch.max(x, 1).values, _X, flow="alone")
 
     p = _pass("InsertReshapeForReduceOps")
     yield p.fires("everything", torch.argmax, _X, at=_BOTH)
@@ -166,6 +166,7 @@ def _movement() -> Iterator[PassCase]:
     yield p.outside("overlapping", F.unfold, _IMAGE, 2)
 
     p = _pass("DecomposeDiagonal")
+    yield p.fires("matrix", lambda x: (x.diagonal(1), x.diagonal(-1)), _X, at="int8")
     yield p.fires("offsets", lambda x: (x.diagonal(1), x.diagonal(-1, 2, 0)), X(3, 4, 5), at=_BOTH)
     yield p.outside("diag_embed", torch.diag_embed, _X)
 

@@ -9,10 +9,9 @@ from edge_cts.conformance.operands import case
 
 # How the model reaches the pass. Some passes are for graphs that today's usual flow no longer makes.
 #   usual    the adapter's own lowering
-#   to_edge  to_edge, which decomposes everything, and then to_backend
-#   whole    the same, with the whole graph given to the delegate
-#   alone    the pass by itself, on the exported graph
-Flow = Literal["usual", "to_edge", "whole", "alone"]
+#   whole    to_edge, which decomposes everything, and then the whole graph is given to XNNPACK
+#   alone    the pass by itself
+Flow = Literal["usual", "whole", "alone"]
 
 
 @dataclass(frozen=True)

@@ -45,18 +45,18 @@ def _recognizing() -> Iterator[PassCase]:
     yield p.outside("permute", lambda x: x.permute(0, 2, 3, 1).abs(), _IMAGE)
 
     p = _pass("ConvertToUpsampleBilinear2d")
-    yield p.fires("double", F.interpolate, _IMAGE, scale_factor=2, mode="bilinear", flow="to_edge")
+    yield p.fires("double", F.interpolate, _IMAGE, scale_factor=2, mode="bilinear", flow="whole")
     yield p.outside("nearest", F.interpolate, _IMAGE, scale_factor=2, mode="nearest", flow="whole")
 
     p = _pass("ConvertToLinearPass")
-    yield p.fires("with_bias", F.linear, X(3, 4), W(5, 4), W(5), flow="to_edge")
-    yield p.fires("rank3_without_bias", F.linear, X(2, 3, 4), W(4, 4), flow="to_edge")
+    yield p.fires("with_bias", F.linear, X(3, 4), W(5, 4), W(5), flow="whole")
+    yield p.fires("rank3_without_bias", F.linear, X(2, 3, 4), W(4, 4), flow="whole")
     yield p.outside("addmm", lambda x, w, b: torch.addmm(b, x, w), X(3, 4), W(4, 4), W(4), flow="whole")
 
     p = _pass("ConvertToSDPAPass")
     heads = X(2, 3, 4, 5)
-    yield p.fires("masked", _attention, heads, heads, heads, X(4, 4), flow="whole")
-    yield p.outside("unmasked", _attention, heads, heads, heads, flow="whole")
+    yield p.fires("masked", _attention, heads, heads, heads, X(4, 4), flow="alone")
+    yield p.outside("unmasked", _attention, heads, heads, heads, flow="alone")
 
     p = _pass("PropagateCustomMetaPass")
     yield p.fires("quantized", F.linear, X(3, 4), W(5, 4), at="int8")
@@ -112,7 +112,7 @@ def _reshaping() -> Iterator[PassCase]:
     yield p.outside("five", lambda xs: torch.cat(xs, 1), [X(2, 3)] * 5)
 
     p = _pass("RemoveGetItemPass")
-    yield p.fires("max_pool", F.max_pool2d, _IMAGE, 2, flow="to_edge")
+    yield p.fires("max_pool", F.max_pool2d, _IMAGE, 2, flow="whole")
     yield p.fires("max_values", lambda x: x.max(2, keepdim=True).values, _IMAGE)
     yield p.outside("max_with_indices", lambda x: x.max(2, keepdim=True), _IMAGE, flow="whole")
 
@@ -126,8 +126,9 @@ def _reshaping() -> Iterator[PassCase]:
     yield p.outside("one_column", F.conv2d, X(2, 4, 9, 1), W(3, 4, 3, 1))
 
     p = _pass("PReLUReshapePass")
-    yield p.fires("one_slope", F.prelu, _IMAGE, W(1))
-    yield p.outside("slope_a_channel", F.prelu, _IMAGE, W(4))
+    yield p.fires("one_slope", torch.ops.aten._prelu_kernel, _IMAGE, W(1, 1, 1, 1), flow="alone")
+    yield p.outside("slope_a_channel", torch.ops.aten._prelu_kernel, _IMAGE, W(1, 4, 1, 1), flow="alone")
+    yield p.outside("not_decomposed", F.prelu, _IMAGE, W(1))
 
     p = _pass("ChannelsLastTaggedReshapePass")
     yield p.fires("conv", F.conv2d, _IMAGE, _KERNEL, at="fp32 int8 int8-dynamic")
