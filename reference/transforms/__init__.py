@@ -16,7 +16,7 @@ from edge_cts.reference.transforms.decompositions import decompose
 from edge_cts.reference.transforms.int32 import narrow_int64
 from edge_cts.reference.transforms.layout import propagate_channels_last, transform_layout
 from edge_cts.reference.transforms.linear import recognize_linear
-from edge_cts.reference.transforms.linear_as_conv2d import linear_as_conv2d
+from edge_cts.reference.transforms.linear_convolution import linear_as_conv2d
 from edge_cts.reference.transforms.nodes import is_folded
 from edge_cts.reference.transforms.prelu import reshape_prelu
 from edge_cts.reference.transforms.quantization_folding import fold_quantization

@@ -6,8 +6,8 @@ The rule
     can follow: an elementwise one as it is, and one that names axes with the axes renamed. It is copied back, once, for
     all other users. A tensor that is channels-last in memory already needs no copy.
 
-    ATen has no convolution that takes the channels last. One is spelled out as a convolution between two `permute`
-    views, which move no data, and are marked `is_folded`.
+    ATen has no convolution that takes the channels last. One is spelled out as a convolution between two permutations
+    that are marked `is_folded`, and that a backend does not carry out.
 
 When it applies
     To those operators when they have a batch axis: at rank 4 for XNNPACK, and at ranks 3 to 5 for QNN. At another rank
@@ -103,7 +103,7 @@ class _Layout:
         for result in results(node):
             new = again if result is node else call(result.target, again, result.args[1])
             if rank(new) == axes:
-                self._settle(result, mark_folded(call(aten.permute.default, new, order)))
+                self._settle(result, mark_folded(self._permuted(new, order)))
             else:
                 self._rewriter.replace(result, new)
 
@@ -129,7 +129,8 @@ class _Layout:
             return
         args, kwargs = map_arg((node.args, node.kwargs), lambda x: self._last(x, axes))
         moved = dict(zip(given, args, strict=False)) | dict(kwargs)
-        self._settle(node, self._rewriter.call_like(node, **moved | changes))
+        op = aten.slice_copy.Tensor if calls(node, "slice") else None  # A view would have gaps.
+        self._settle(node, self._rewriter.call_like(node, op, **moved | changes))
 
     def _last(self, node: Node, axes: int) -> Node:
         """The operand as an operator of this rank reads it. A scalar stays one, since it promotes differently."""
@@ -147,7 +148,11 @@ class _Layout:
             return rewriter.call_like(node, input=self._last(operand(node), axes))
         while rank(node) < axes:
             node = rewriter.call(aten.unsqueeze.default, node, 0)
-        view, copy = (rewriter.call(op.default, node, order) for op in (aten.permute, aten.permute_copy))
+        return self._permuted(node, order)
+
+    def _permuted(self, node: Node, order: list[int]) -> Node:
+        """Contiguous in the new order: a view if it is so already, and otherwise a copy."""
+        view, copy = (self._rewriter.call(op.default, node, order) for op in (aten.permute, aten.permute_copy))
         return view if same_layout(traced(view), traced(copy)) else copy
 
     def _settle(self, old: Node, moved: Node) -> None:

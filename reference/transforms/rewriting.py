@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -211,7 +210,9 @@ def transformation(rewrite: Callable[[Rewriter], None]) -> Callable[[ExportedPro
         rewrite(rewriter)
         return rewriter.finish()
 
-    return functools.wraps(rewrite, assigned=("__module__", "__name__", "__qualname__", "__doc__"))(run)
+    # Not functools.wraps, which would make help() show the signature of `rewrite`.
+    run.__module__, run.__name__, run.__qualname__ = rewrite.__module__, rewrite.__name__, rewrite.__qualname__
+    return run
 
 
 def _functional(program: ExportedProgram) -> ExportedProgram:

@@ -14,7 +14,7 @@ REFERENCES: Mapping[str, str] = {
     each.real: f"edge_cts.reference.transforms.{each.reference}" for each in TRANSFORMATIONS.values()
 }
 
-_SMOKE = ("passes/transforms/batch_norm_folding/conv", "passes/transforms/decompose_roll/two_axes")
+_SMOKE = ("passes/transforms/batch_norm_folding/conv", "passes/transforms/decompose_roll/flat")
 
 
 def checks(implementations: Sequence[str]) -> Iterator[Check]:

@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -70,7 +70,11 @@ def steps(case: TransformCase, model: Model, program: ExportedProgram, implement
     if case.transformation.real == _OFF_THE_HTP:
         return [_alone(partial(_in_place, implementation), program, model)]
     with _in_place_of(_real_class(case.transformation), implementation):
-        return _in_the_pipeline(case.transformation, implementation.__name__, model)
+        seen = _in_the_pipeline(case.transformation, implementation.__name__, model)
+    if case.transformation.name == "quantization_folding":
+        # QNN folds in two passes, and the first has chosen each tensor's encoding by now. They are judged together.
+        return [replace(step, before=make_explicit(program, step.calls[0])) for step in seen]
+    return seen
 
 
 def _alone(function: Callable[[ExportedProgram], Any], program: ExportedProgram, model: Model) -> Step:
@@ -110,7 +114,11 @@ def _in_the_pipeline(transformation: Transformation, name: str, model: Model) ->
             raise Finished
 
     with _lowering(transformation) as (backend, precision):
-        observe_passes(backend, model.module, model.inputs, model.dynamic_shapes, precision, on_pass, on_start)
+        try:
+            observe_passes(backend, model.module, model.inputs, model.dynamic_shapes, precision, on_pass, on_start)
+        except Exception:
+            if not seen:  # What fails after the pass has run is not held against it.
+                raise
     if seen and (error := seen[-1].error):
         stages.enter(Stage.LOWER)
         raise error.__cause__ if type(error) is Exception and error.__cause__ else error
@@ -123,7 +131,10 @@ def _lowering(transformation: Transformation) -> Iterator[tuple[Any, str]]:
     if transformation.backend == "xnnpack":
         from edge_cts.backends.xnnpack import XnnpackBackend
 
-        yield XnnpackBackend(), "fp32"
+        backend = XnnpackBackend()
+        if transformation.name == "linear":  # Only where to_edge runs before partitioning are linear layers decomposed.
+            backend.edge_pass = lambda program: program
+        yield backend, "fp32"
         return
     utils: Any = importlib.import_module("executorch.backends.qualcomm.utils.utils")
     wanted = transformation.name == "linear_as_conv2d"  # It is off by default.

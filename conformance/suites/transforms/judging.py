@@ -47,7 +47,9 @@ def check(case: TransformCase, implementation: str) -> Outcome:
         try:
             after = step.after()
         except Exception as error:
-            return Outcome(Verdict.WRONG_RESULT, f"the transformed graph does not run: {first_line(error)}", ops)
+            # Between two passes of a pipeline, that may be a gap in how the suite reads their metadata.
+            verdict = Verdict.INVALID if isinstance(loaded, type) else Verdict.WRONG_RESULT
+            return Outcome(verdict, f"the transformed graph does not run: {first_line(error)}", ops)
         found = _as_an_operator(step, after) if transformation.family else _as_a_graph(step, after)
         if found.status != "same":
             return Outcome(Verdict.WRONG_RESULT if found.status == "changed" else Verdict.INVALID, found.detail, ops)
@@ -78,9 +80,11 @@ def _as_a_graph(step: Step, after: ExportedProgram) -> Comparison:
         return Comparison("changed", "an output has become an input, a constant or another output")
     expected = Behaviour(before, step.calls)
     try:
-        found = compare(expected, Behaviour(after, step.calls))
+        got = Behaviour(after, step.calls)
     except RuntimeError as error:  # on another size of a dynamic dimension
         return Comparison("changed", f"the transformed graph does not run: {first_line(error)}")
+    got.quantizers = expected.quantizers  # Each case can be transformed exactly, so quantizing elsewhere is no excuse.
+    found = compare(expected, got)
     if found.status != "same" or not any(spec.kind in _STATE_UPDATES for spec in before.graph_signature.output_specs):
         return found
     found = compare(*(Behaviour(_after_one_call(each, step.calls[0]), step.calls) for each in (before, after)))

@@ -7,6 +7,7 @@ from torch.fx import Node
 
 from edge_cts.backends.passes.explicit import CHANNELS_LAST, SPELLS_OUT
 from edge_cts.conformance.suites.transforms.table import Transformation
+from edge_cts.reference.constant_propagation.purity import is_getitem
 from edge_cts.reference.transforms import layout
 from edge_cts.reference.transforms.activation_fusion import ACTIVATIONS, CLAMPING_OPERATORS
 from edge_cts.reference.transforms.batch_norms import BATCH_NORMS
@@ -48,7 +49,11 @@ def work_left(transformation: Transformation, program: ExportedProgram) -> int:
 
 
 def layout_copies(program: ExportedProgram) -> int:
-    return sum(map(is_layout_copy, _operators(program)))
+    def only_spells_out(node: Node) -> bool:
+        producer = operand(operand(node)) if is_getitem(operand(node)) else operand(node)
+        return is_folded(node) and layout.needs_channels_last(producer, layout.QNN_OPERATORS)
+
+    return sum(is_layout_copy(node) and not only_spells_out(node) for node in _operators(program))
 
 
 def _operators(program: ExportedProgram) -> list[Node]:

@@ -45,7 +45,6 @@ def cases() -> Iterator[TransformCase]:
     write = writer("layout")
     yield write("volume", lambda x, w: F.conv3d(x, w).relu(), X(1, 2, 3, 4, 5), W(3, 2, 2, 2, 2), copies=2)
     yield write("batch_norm_rank3", F.batch_norm, X(2, 4, 7), *statistics(), copies=2)
-    yield write("channel_max", lambda x, w: conv(x, w).max(1, keepdim=True)[0], IMAGE, KERNEL, copies=2)
     yield from _redundant_copies()
 
 

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.operands import State, W, X
 from edge_cts.conformance.suites.transforms.cases.writing import (
     BATCH,
@@ -134,6 +138,15 @@ def _linear() -> Cases:
     yield write("beta", lambda b, x, w: torch.addmm(b, x, w.t(), beta=3), BIAS, x, W(4, 4), sites=0)
     yield write("column_bias", lambda b, x, w: torch.addmm(b, x, w.t()), W(4, 1), X(4, 4), W(4, 4), sites=0)
     yield write("two_inputs", lambda x, y: x.mm(y).abs(), x, X(4, 3), sites=0)
+    of_function = write("module", F.linear, X(2, 5, 4), W(3, 4), W(3), decomposed=True)
+    yield replace(of_function, case=replace(of_function.case, build=partial(_as_module, of_function.case)))
+
+
+def _as_module(case: Case, rng: np.random.Generator) -> Model:
+    """The real pass looks for the name of nn.Linear."""
+    model, layer = case.build(rng), torch.nn.Linear(4, 3, device="meta")
+    layer.weight, layer.bias = model.module.parameters()
+    return Model(torch.nn.Sequential(layer), model.inputs)
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, axis: int = -1) -> Tensor:
