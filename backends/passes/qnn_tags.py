@@ -14,6 +14,7 @@ from edge_cts.backends.passes.spelling import (
     builder_mentions,
     follow_with,
     is_pointwise,
+    is_tuple,
     rank,
 )
 from edge_cts.reference.graphs import base_name, is_quantize_or_dequantize
@@ -57,7 +58,7 @@ def spell_out_quantization(graph: Graph, constants: Mapping[Node, Any]) -> None:
     """A node with attributes holds integers. An operator reads what they stand for, whatever dequantize is between."""
     for node in list(graph.nodes):
         attributes, value = node.meta.get(QUANTIZATION), constants.get(node, node.meta.get("val"))
-        if not attributes or not isinstance(value, torch.Tensor) or _dequantizes(node):
+        if not attributes or not isinstance(value, torch.Tensor) or is_tuple(node) or _dequantizes(node):
             continue
         stored = node in constants and not value.is_floating_point() and value.dtype != torch.int64
         if not (stored or _quantizes(node) or _is_real(node, value, attributes)):
@@ -95,7 +96,7 @@ def _permute_after_getitem(graph: Graph) -> None:
     """The layout pass may permute a tuple, which stands for permuting the element that is then taken from it."""
     for node in [node for node in graph.nodes if node.target is aten.permute_copy.default]:
         source, order = node.args
-        if isinstance(source.meta.get("val"), tuple | list):
+        if is_tuple(node):
             for element in list(node.users):
                 element.replace_input_with(node, source)
                 follow_with(element, "layout", aten.permute.default, order)

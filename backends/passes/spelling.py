@@ -1,6 +1,7 @@
 """What the modules that spell out a backend's metadata share."""
 
 import importlib.resources
+import operator
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -38,8 +39,13 @@ def rank(node: object) -> int | None:
     """None for what is not one tensor."""
     if isinstance(node, Node) and SPELLS_OUT in node.meta:
         return rank(node.args[0])
-    value = node.meta.get("val") if isinstance(node, Node) else None
+    value = node.meta.get("val") if isinstance(node, Node) and not is_tuple(node) else None
     return value.dim() if isinstance(value, torch.Tensor) else None
+
+
+def is_tuple(node: Node) -> bool:
+    """Not by `meta["val"]`: some builders overwrite a tuple's with that of its first element."""
+    return any(reader.target is operator.getitem for reader in node.users)
 
 
 def is_pointwise(node: Node) -> bool:

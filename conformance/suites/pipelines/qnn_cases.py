@@ -111,6 +111,7 @@ def _layout() -> Iterator[PassCase]:
     yield p.fires("constant", lambda x, w, c: F.conv2d(x, w) * c, _IMAGE, _KERNEL, W(1, 4, 3, 1))
     yield p.fires("repeat", lambda x, w: F.conv2d(x, w).repeat(1, 2, 1, 1), _IMAGE, _KERNEL)
     yield p.fires("after_layer_norm", lambda x, w, g: F.conv2d(F.layer_norm(x, [6], g, g), w), _IMAGE, _KERNEL, W(6))
+    yield p.fires("max_over_channels", lambda x, w: F.conv2d(x, w).max(1, keepdim=True).values, _IMAGE, _KERNEL)
     yield p.outside("softmax_over_the_last_axis", F.softmax, _IMAGE, -1)
 
     p = _pass("FuseConsecutiveTranspose")

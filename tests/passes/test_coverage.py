@@ -1,0 +1,109 @@
+import importlib.metadata
+import json
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from commands import environment
+from executorch.backends.xnnpack import _passes
+from executorch.exir.pass_base import ExportPass
+from pass_faults import lower_the_bound, with_fault
+
+from edge_cts.backends.builders import installed_builders
+from edge_cts.backends.xnnpack import XnnpackBackend
+from edge_cts.conformance.diagnosis.passes import PassStep, PassTrace
+from edge_cts.conformance.suites.pipelines import CASES, judging
+from edge_cts.conformance.suites.pipelines.discovery import installed_passes
+
+PAGE = Path(__file__).parents[2] / "docs" / "pass-coverage.md"
+FIRES = CASES["passes/xnnpack/FuseActivationPass/fires/add_hardtanh"]
+OUTSIDE = CASES["passes/xnnpack/FuseActivationPass/outside/div"]
+
+
+@pytest.fixture(scope="module")
+def qnn(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("qnn")
+    script = Path(__file__).with_name("on_qnn.py")
+    subprocess.run([sys.executable, script, folder / "seen.json"], env=environment(folder), check=True)
+    seen = json.loads((folder / "seen.json").read_text())
+    if "unavailable" in seen:
+        pytest.skip(seen["unavailable"])
+    return seen
+
+
+def listed(heading):
+    page = PAGE.read_text(encoding="utf-8")
+    if f"executorch {importlib.metadata.version('executorch')}" not in page:
+        pytest.skip("the page describes another release of executorch")
+    rows = page.partition(f"## {heading}\n")[2].partition("\n## ")[0].splitlines()
+    return {row.split("`")[1] for row in rows if row.startswith("| `")}
+
+
+def assert_page_lists(backend, title, passes, builders):
+    assert listed(f"{title} passes") == {name for pipeline, name in passes if pipeline == backend}
+    assert listed("Edge passes") == {name for pipeline, name in passes if pipeline == "edge"}
+    assert listed(f"{title} builders") == set(builders)
+
+
+def test_the_page_lists_every_pass_and_builder_of_xnnpack():
+    passes = installed_passes(XnnpackBackend(), "xnnpack")
+    assert {("xnnpack", real.__name__) for real in _passes.XNNPACKPassManager(None).passes} < set(passes)
+    assert_page_lists("xnnpack", "XNNPACK", passes, [builder.op for builder in installed_builders("xnnpack")])
+
+
+def test_the_page_lists_every_pass_and_builder_of_qnn(qnn):
+    assert_page_lists("qnn", "QNN", qnn["passes"], qnn["builders"])
+
+
+def test_faults_in_qnn_passes_are_attributed_and_a_healthy_lowering_is_cleared(qnn):
+    assert qnn["culprits"] == {name: [name, "changed"] for name in qnn["culprits"]}
+    assert len(qnn["culprits"]) == 6 and qnn["cleared"]
+
+
+def test_a_new_pass_shows_as_uncovered():
+    class BrandNewPass(ExportPass):
+        pass
+
+    real = _passes.XNNPACKPassManager.transform
+
+    def transform(manager):
+        manager.passes.append(BrandNewPass)
+        return real(manager)
+
+    with mock.patch.object(_passes.XNNPACKPassManager, "transform", transform):
+        outcome = judging.check_coverage("xnnpack", CASES.values())
+    assert outcome.verdict == "declined" and "BrandNewPass" in outcome.detail
+    assert "FuseActivationPass" not in outcome.detail
+
+
+@pytest.mark.parametrize(
+    ("each", "steps", "error", "verdict"),
+    [
+        (FIRES, [(True, "same")], "", "pass"),
+        (FIRES, [(False, "same")], "", "declined"),
+        (FIRES, [(True, "undetermined")], "", "invalid"),
+        (FIRES, [(True, "raised")], "", "lowering-error"),
+        (OUTSIDE, [(False, "same")], "", "pass"),
+        (OUTSIDE, [(True, "changed")], "", "wrong-result"),
+        (OUTSIDE, [], "", "declined"),
+        (OUTSIDE, [], "ValueError: elsewhere", "invalid"),
+    ],
+)
+def test_only_a_pass_that_was_seen_at_work_gets_credit(each, steps, error, verdict):
+    trace = PassTrace([PassStep(each.name, *step) for step in steps], error)
+    assert judging.outcome_of(each, trace).verdict == verdict
+
+
+@pytest.mark.parametrize(("spoiled", "verdict"), [("FuseActivationPass", "wrong-result"), ("ConstPropPass", "pass")])
+def test_a_check_fails_for_its_own_pass_only(spoiled, verdict):
+    def spoil(module):
+        lower_the_bound(module)
+        for node in module.graph.nodes:
+            node.meta.pop("XNN_FUSED_ACTIVATION", None)
+
+    with mock.patch.object(
+        judging, "chosen_adapter", lambda _: with_fault(XnnpackBackend, getattr(_passes, spoiled), spoil)
+    ):
+        assert judging.check_pass(FIRES, "fp32").verdict == verdict
