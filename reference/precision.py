@@ -17,6 +17,7 @@ class Allowance(StrEnum):
 
     FP16_ACCUMULATION = "fp16-accumulation"
     FLUSH_SUBNORMALS = "flush-subnormals"
+    FP16_FLOATS = "fp16-floats"  # at a quantized precision: whatever is left in float, and quantizing the inputs
 
 
 def unit_roundoff(dtype: torch.dtype) -> float:
@@ -29,6 +30,11 @@ class Arithmetic:
 
     working: torch.dtype = torch.float32
     allowances: frozenset[Allowance] = frozenset()
+
+    @classmethod
+    def at(cls, precision: str, allowances: frozenset[Allowance]) -> "Arithmetic":
+        narrow = precision == "fp16" or (is_quantized(precision) and Allowance.FP16_FLOATS in allowances)
+        return cls(torch.float16 if narrow else torch.float32, allowances)
 
     def storage(self, declared: torch.dtype) -> torch.dtype:
         """The format in which a value of the declared dtype may be held: the coarser of the two."""

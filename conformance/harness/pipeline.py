@@ -18,8 +18,9 @@ from edge_cts.backends.base import Backend, Node, Program, Runnable
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.harness import delegation, stages
-from edge_cts.conformance.harness.adapters import chosen_adapter
-from edge_cts.conformance.harness.preparation import Prepared, call_module, fresh, prepare, updated_values
+from edge_cts.conformance.harness.adapters import arithmetic_of, chosen_adapter
+from edge_cts.conformance.harness.preparation import Prepared, fresh, prepare
+from edge_cts.conformance.harness.quantized_run import QuantizedRun, run_quantized
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.operands import with_arity
 from edge_cts.reference.graphs import module_path
@@ -83,7 +84,7 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
 
     inputs = _ranges([len(tree_leaves(each.model.inputs[0])) for each in prepared])
     outputs = _ranges([len(e.expectation.calls[0]) - len(e.expectation.updated_inputs) for e in prepared])
-    quantized = _run_quantized(program.quantized, model) if program.quantized is not None else None
+    quantized = program.quantized and run_quantized(program.quantized, model, arithmetic_of(backend, precision))
     parts = []
     for index, (each, subject) in enumerate(zip(prepared, subjects, strict=True)):
         prefix = "" if len(cases) == 1 else f"parts.{index}."
@@ -93,8 +94,7 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         spans = inputs[index], outputs[index]
         part = Part(each.case.id, each.ops, nodes, *spans, each.expectation, stateful=bool(each.updated_state))
         part = _with_delegation(part, each, subject) if backend.delegates else part
-        if program.quantized is not None and quantized is not None:
-            part = _with_quantization(part, each, subject, program.quantized, quantized, prefix, precision)
+        part = _with_quantization(part, each, subject, quantized, prefix, precision) if quantized else part
         parts.append(part)
     calls = [tree_leaves(inputs) for inputs in model.inputs]
     return Lowered(dataclasses.replace(program, quantized=None), calls, parts, seconds)
@@ -192,36 +192,18 @@ def _with_delegation(part: Part, prepared: Prepared, subject: Sequence[str]) -> 
     return dataclasses.replace(part, declined=f"not delegated: {', '.join(outside)}") if outside else part
 
 
-def _run_quantized(graph: torch.fx.GraphModule, model: Model) -> tuple[Results, set[str]]:
-    """What the quantize/dequantize graph gives, and which of its buffers and parameters the calls update."""
-    state = dict([*graph.named_parameters(), *graph.named_buffers()])
-    versions = {name: tensor._version for name, tensor in state.items()}
-    results = []
-    for inputs in fresh(model.inputs):
-        outputs = call_module(graph, inputs)
-        results.append([*outputs, *updated_values(inputs, range(len(tree_leaves(inputs))))])
-    return results, {name for name, tensor in state.items() if tensor._version != versions[name]}
-
-
 def _with_quantization(
-    part: Part,
-    prepared: Prepared,
-    subject: Sequence[str],
-    graph: torch.fx.GraphModule,
-    run: tuple[Results, set[str]],
-    prefix: str,
-    precision: str,
+    part: Part, prepared: Prepared, subject: Sequence[str], run: QuantizedRun, prefix: str, precision: str
 ) -> Part:
-    results, updated_state = run
-    returned = tree_leaves(graph.graph.output_node().args[0])
+    graph, updated_state = run.graph, run.updated_state
+    returned = tree_leaves(graph.output_node().args[0])
     own = [*returned[part.outputs.start : part.outputs.stop], *[None] * len(part.expectation.updated_inputs)]
-    share = _share(part, results, len(results[0]) - len(returned), alone=False)
-    expectation = expect_quantized(own, share, part.expectation)
+    input_count = len(run.results[0]) - len(returned)
+    share, *nudged = (_share(part, results, input_count, alone=False) for results in (run.results, *run.nudged))
+    expectation = expect_quantized(own, share, part.expectation, nudged)
 
     whole_model = "model" in prepared.case.tags
-    in_float = delegation.left_in_float(
-        subject, [n for n in graph.graph.nodes if f"{module_path(n)}.".startswith(prefix)]
-    )
+    in_float = delegation.left_in_float(subject, [n for n in graph.nodes if f"{module_path(n)}.".startswith(prefix)])
     nothing_quantized = len(in_float) == len(subject)
     declined = f"not quantized: {', '.join(in_float)}" if nothing_quantized or (in_float and not whole_model) else ""
     sqnr, floor, fault = expectation.metrics.get("sqnr_db", math.inf), SQNR_FLOOR_DB[precision], ""
