@@ -73,6 +73,7 @@ class Platform:
     system: str  # "linux" or "android"
     architecture: str  # as `uname -m` gives it, such as "aarch64"
     emulated: bool = False
+    soc: str = ""  # such as "SM8650", if the machine says
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from edge_cts.backends.base import Allowance, Platform, TargetNeeds
+from edge_cts.backends.base import Allowance, Platform, TargetNeeds, Unavailable
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
 from edge_cts.backends.qnn_sdk import htp_needs, load_sdk
 
@@ -54,7 +54,11 @@ class QnnBackend(ExecuTorchBackend):
     def target_needs(self, platform: Platform) -> TargetNeeds | None:
         from executorch.backends.qualcomm.utils.utils import get_soc_to_htp_arch_map
 
-        architecture = get_soc_to_htp_arch_map().get(self.options["soc"])
+        architectures, soc = get_soc_to_htp_arch_map(), self.options["soc"]
+        architecture = architectures.get(soc)
+        if architectures.get(platform.soc, architecture) != architecture:
+            cause = f"the device is an {platform.soc}, which cannot load what is compiled for {soc}"
+            raise Unavailable(cause, f"pass --backend-option soc={platform.soc}")
         return htp_needs(load_sdk(), platform, int(architecture)) if architecture else None
 
     def _soc(self) -> Any:

@@ -45,7 +45,9 @@ def htp_needs(root: Path, target: Platform, htp_architecture: int) -> TargetNeed
     if target.emulated:
         return None
     if kind == ("linux", "x86_64"):
-        return TargetNeeds(delegate, [root / HOST_LIBRARIES / name for name in _CORE_LIBRARIES], emulated=True)
+        folder = (root / HOST_LIBRARIES).resolve()
+        bundled = sorted(folder.with_name(f"{folder.name}.libs").glob("*.so*"))  # the wheel's own C++ runtime
+        return TargetNeeds(delegate, [*(folder / name for name in _CORE_LIBRARIES), *bundled], emulated=True)
     if kind not in _DEVICE_LIBRARIES:
         return None
     names = *_CORE_LIBRARIES, "libQnnHtpPrepare.so", f"libQnnHtpV{htp_architecture}Stub.so"

@@ -129,6 +129,9 @@ class Device:
         if absent := re.search(r"Backend (\S+) is not registered", printed):
             remedy = f"name its library in the adapter's target_needs(), or {OWN_RUNNER}"
             raise Unavailable(f"the runner does not have the delegate {absent[1]}", remedy)
+        if kind is Kind.LOAD and (absent := re.search(r".*(cannot open shared object file|dlopen failed).*", printed)):
+            remedy = "name it among the files of the adapter's target_needs(), or install it on the target"
+            raise Unavailable(f"a library is missing: {absent[0].strip()}", remedy)
         if answer is Kind.ERROR:
             raise ProgramError(text)
         raise Unavailable(f"the runner refuses: {text}", f"mend the machine, or {OWN_RUNNER}")

@@ -75,7 +75,7 @@ class Target:
         emulated = self._emulated or "1" in (facts["ro.kernel.qemu"], facts["ro.boot.qemu"])
         cpu, features = _read_cpuinfo(answer)
         return Description(
-            Platform(system, facts["machine"], emulated),
+            Platform(system, facts["machine"], emulated, facts["ro.soc.model"]),
             cpu=", ".join(filter(None, (facts["ro.soc.model"], cpu))),
             features=features,
             os=f"Android {android} ({facts['kernel']})" if android else facts["kernel"],

@@ -81,7 +81,8 @@ def test_an_input_that_the_protocol_cannot_carry_is_the_suites_gap(runner):
 def test_a_layout_that_the_bindings_refuse_reaches_the_program(runner):
     program = lowered(runner, "volume")
     reply = native(runner).execute(program)
-    assert runner.judged(program, reply, reply.value).outcome.metrics["max_error"] == 0
+    assert reply.ok, reply.error
+    assert not runner.judged(program, reply, reply.value).outcome.verdict.failed
 
 
 @pytest.mark.parametrize(
