@@ -15,9 +15,9 @@ from edge_cts.reports.records import Record
 __all__ = ["Slowdown", "slowdowns"]
 
 CALM = 1.08  # a control that takes at most this many times its best time has found the machine calm
-_FEWEST_CALM = 6
+_FEWEST_CALM = 8
 _FALSE_ALARMS = 0.05  # for a whole comparison, however many measurements it holds
-_DRIFT = 0.02  # between two runs, unseen by the control and by either run's own rounds
+_DRIFT = 0.03  # between two runs, unseen by the control and by either run's own rounds
 _DRIFT_WITHOUT_CONTROL = 0.10
 _CONTROL_DOUBT = 0.25  # a model does not feel the machine's state exactly as the control does
 _COUNT_GROWTH = 1.02

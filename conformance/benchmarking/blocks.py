@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from edge_cts.conformance.benchmarking.process_state import MemoryWatch, Scheduling, settle_allocator
+from edge_cts.conformance.benchmarking.process_state import MemoryWatch, Scheduling, heap_padding, settle_allocator
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.pipeline import Lowered, Results
 from edge_cts.conformance.harness.preparation import fresh
@@ -79,8 +79,8 @@ def using_threads(set_threads: Callable[[int], None], count: int) -> Iterator[No
 def time_block(load: Load, calls: Calls, request: BlockRequest, checked: bool = True) -> Block:
     """Load, make every call once, warm up, and then time the calls in turn, checking what each gives."""
     clock = time.perf_counter
-    given = fresh(calls)
     settle_allocator()
+    _padding, given = heap_padding(), fresh(calls)
     memory = MemoryWatch()
     stages.enter(Stage.LOAD)
     start = clock()

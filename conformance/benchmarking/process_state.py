@@ -2,10 +2,13 @@
 
 import contextlib
 import ctypes
+import random
 import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 _SELF = Path("/proc/self")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -22,6 +25,17 @@ def settle_allocator() -> None:
         libc.malloc_trim(0)
         libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_MMAP_THRESHOLD)
         libc.mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_MMAP_THRESHOLD)
+
+
+def heap_padding() -> object:
+    """Hold on to it. It moves later allocations by random amounts, and touches no page.
+
+    Every fork would otherwise inherit one layout, whose luck with alignment and cache sets is worth several percent.
+    """
+    sizes = random.Random()
+    return [
+        np.empty(sizes.randrange(2**power, 2 ** (power + 1)), np.uint8) for power in range(10, 21) for _ in range(4)
+    ]
 
 
 class MemoryWatch:
