@@ -18,7 +18,7 @@ class QnnBackend(ExecuTorchBackend):
 
     precisions = ("fp16", *_QUANT_DTYPES)
     default_options = MappingProxyType({"soc": "SM8650"})
-    allowances = frozenset({Allowance.FLUSH_SUBNORMALS})
+    allowances = frozenset({Allowance.FLUSH_SUBNORMALS, Allowance.FP16_FLOATS})
     packages = (*ExecuTorchBackend.packages, "onnxruntime-qnn")
     slow_to_lower = True
     emulated = True

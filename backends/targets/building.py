@@ -61,8 +61,17 @@ def build_runner(target: Platform, libraries: Sequence[str | Path]) -> list[Path
 
     def link_into(folder: Path) -> None:
         # Kernels and delegates register themselves, so nothing refers to them and the linker would drop them.
-        keep = ["-Wl,--no-as-needed,--whole-archive", *linked, "-Wl,--no-whole-archive"]
-        command = [compiler, *sorted(objects.glob("*.o")), *keep, "-Wl,-rpath,$ORIGIN", "-pthread", "-s", "-o", RUNNER]
+        keep = ["-Wl,--no-as-needed,--whole-archive", *map(str, linked), "-Wl,--no-whole-archive"]
+        command = [
+            compiler,
+            *sorted(map(str, objects.glob("*.o"))),
+            *keep,
+            "-Wl,-rpath,$ORIGIN",
+            "-pthread",
+            "-s",
+            "-o",
+            RUNNER,
+        ]
         _run(command, folder, "the device runner does not link", OWN_RUNNER)
 
     objects = _cached("objects", (_stamp(Path(compiler)), _stamp(linked[0]), flags, texts), compile_into)

@@ -135,12 +135,13 @@ def decode_block(fields: Fields, program: Program, calls: Sequence[Sequence[Any]
         inputs = [value.detach().clone() if isinstance(value, torch.Tensor) else value for value in calls[call]]
         return [*decode_call(fields, program, inputs), *inputs]
 
-    times, counts = fields.take("dddd"), fields.take("QQQ")
+    load_s, first_call_s, recorded_s, waited_s, slices, before_kb, peak_kb = fields.take("ddddQQQ")
     samples, control = (list(fields.take(f"{fields.one('I')}d")) for _ in range(2))
     results = [row(call) for call in range(len(calls))]
     differing_count, kept = fields.take("II")
     differing = [(call, row(call)) for call in (fields.one("I") for _ in range(kept))]
-    return Block(*(*times, *counts, samples, control, results, differing_count, differing))
+    figures = load_s, first_call_s, recorded_s, waited_s, slices, before_kb, peak_kb
+    return Block(*figures, samples, control, results, differing_count, differing)
 
 
 @contextlib.contextmanager

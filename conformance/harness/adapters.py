@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from edge_cts.backends import registry
 from edge_cts.backends.base import Backend, Platform, TargetNeeds
 from edge_cts.conformance.errors import UsageError
@@ -88,7 +86,7 @@ def needs_of(spec: BackendSpec, platform: Platform) -> TargetNeeds | None:
 
 
 def arithmetic_of(backend: Backend, precision: str) -> Arithmetic:
-    return Arithmetic(torch.float16 if precision == "fp16" else torch.float32, backend.allowances)
+    return Arithmetic.at(precision, backend.allowances)
 
 
 def _unprepared(spec: BackendSpec) -> Backend:

@@ -20,7 +20,7 @@ from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.sources import CATALOGUE, WORKLOADS, Address, cases_in
 from edge_cts.conformance.suites import checks_of, checks_without_option
 from edge_cts.reference.precision import is_quantized
-from edge_cts.reports.records import Kind, Verdict
+from edge_cts.reports.records import Kind
 from edge_cts.reports.writing import RecordKey
 
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -139,7 +139,7 @@ class _Packer:
     def __init__(self, backend: str, precision: str, fallback: str | None, defects: Sequence[KnownDefect]) -> None:
         self.backend, self.precision = backend, precision
         self.own = [defect for defect in defects if defect.backend == backend]
-        self.of_fallback = [d for d in defects if d.backend == fallback and d.verdict != Verdict.WRONG_RESULT]
+        self.of_fallback = [d for d in defects if d.backend == fallback and d.verdict != "wrong-result"]
         self.dealt: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
     def place(self, case_id: str) -> str | None:
