@@ -38,16 +38,24 @@ SMOKE = {
     "state/accumulate",
 }
 
+_SIBLING_LAYERS = """(
+    pointwise|strided_conv|depthwise|square_linear|gram|layer_norm|relu6|clamp|gelu|hardswish|ceil_max_pool|value_pad
+    |channel_pad|add_whole|sub_scalar|divide|maximum|contiguous
+)"""
 # Variations that the standard level makes on a sibling: backends treat these operators alike.
 _REPEATS = re.compile(
-    r"""
+    rf"""
     (abs|ceil|cos|elu|exp|floor|gelu|hardswish|leaky_relu|log|neg|rsqrt|sin|sqrt|tanh)/
         (shape_(?!259$|rank0$)|form_dynamic|dtype_(float|bfloat))
     | (div|max_values|attention|group_norm|layer_norm|conv_transpose1d|upsample_nearest|adaptive_avg_pool2d)/(?!grid).*-
     | (sub|mul|minimum)/(shapes_(?!2x3x4x5_with_(5|4x1)$)|float_with_)
     | (amin|argmin|min|log_softmax)/(shape|dim)_
     | (cosh|sinh|asinh|acosh|atanh|atan|acos|asin|log2|log10|selu|mish|tan)/(shape|dtype|values_(tiny|halves))
-    | opinfo/.*/[02]
+    | (conv_transpose1d/grid-.*dilation_3|pad_circular/|upsample_nearest/(shape|form)|instance_norm/(values|shape))
+    | opinfo/.*/[012]
+    | chain/(conv1d|square_linear|linear)\+{_SIBLING_LAYERS}(-rank\d)?$
+    | chain/conv\+{_SIBLING_LAYERS}(\+conv|-channels_last)$
+    | chain/(matmul|clamp|global_pool|upsample|channel_slice)\+(slice|add_row|reshape|linear|channel_cat)$
     | users/(max_pool|add_row|slice|clone)-
     """,
     re.VERBOSE,
