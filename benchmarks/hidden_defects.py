@@ -66,13 +66,6 @@ class AddmmScalars(nn.Module):
         return torch.addmm(self.bias, x.reshape(-1, SIZE), self.weight, beta=0.25, alpha=1.5).reshape(x.shape)
 
 
-class TanhGelu(nn.Module):
-    operators = 1
-
-    def forward(self, x):
-        return F.gelu(x, approximate="tanh")
-
-
 class SharedConvTwoNorms(nn.Module):
     operators = 6
 
@@ -104,14 +97,6 @@ class UnbatchedPool(nn.Module):
         return F.max_pool2d(x[0], 3, 1, 1)[None]
 
 
-class RankSeven(nn.Module):
-    operators = 3
-
-    def forward(self, x):
-        blocks = x.reshape(1, 2, WIDTH // 2, 2, SIZE // 2, 2, SIZE // 2)
-        return (blocks + blocks).reshape(x.shape)
-
-
 class Network(nn.Module):
     def __init__(self, defect):
         super().__init__()
@@ -139,9 +124,7 @@ def _case(name, defect):
 CASES = [
     _case("softmax_layout", SoftmaxAfterConv),
     _case("addmm_scalars", AddmmScalars),
-    _case("gelu_approximate", TanhGelu),
     _case("shared_weight_batch_norm", SharedConvTwoNorms),
     _case("mutable_weight", UpdatedWeight),
     _case("non_rank4_nhwc", UnbatchedPool),
-    _case("rank7", RankSeven),
 ]

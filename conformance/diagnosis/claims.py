@@ -20,11 +20,7 @@ from edge_cts.reference.xnnpack_partitioner import NO_RULE, PartitionError, cons
 from edge_cts.reference.xnnpack_partitioner.claims import NOTHING_TO_GO_WITH
 
 # No limits of XNNPACK: here the reference does not know the operator, or steps around a faulty pass or builder.
-_NO_LIMIT = {
-    NO_RULE,
-    NOTHING_TO_GO_WITH,
-    *(each.reason for each in (constraints.EXACT_GELU, constraints.NOT_CHANNELS_LAST, constraints.NOT_PASSED_THROUGH)),
-}
+_NO_LIMIT = {NO_RULE, NOTHING_TO_GO_WITH, constraints.EXACT_GELU.reason, constraints.NOT_CHANNELS_LAST.reason}
 
 
 class _NothingWithheld(BaseException):
@@ -59,12 +55,14 @@ class _Restraint:
         partitioner.partition = partial(self._partition, partitioner.partition)
 
     def _check(self, own_check: Any, node: Node, program: ExportedProgram) -> bool:
+        from edge_cts.backends.edge_graph import operator_name
+
         if not own_check(node, program):
             return False
         reason = self._refusals(program).get(node.name, NO_RULE)
         if reason in _NO_LIMIT:
             return True
-        self._withheld[f"{getattr(node.target, '_op', node.target)}, though {reason}"] = None
+        self._withheld[f"{operator_name(node)}, though {reason}"] = None
         stages.note(withheld=list(self._withheld))
         return False
 

@@ -21,6 +21,7 @@ from edge_cts.conformance.harness import verdicts
 from edge_cts.conformance.harness.isolation import Reply
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.sources import Address
+from edge_cts.reference.precision import is_quantized
 from edge_cts.reports.records import Record, Verdict
 
 _OWN_KERNEL_FAILED = "KernelCall failed"  # as ExecuTorch's runtime logs it; a delegate's failure is CALL_DELEGATE
@@ -171,12 +172,16 @@ class _Inquiry:
             return None
         return Diagnosis(Part.PARTITIONER, f"It keeps {op} from being decomposed, and then does not take it.")
 
-    def _kernel(self, evidence: str) -> Diagnosis:
+    def _kernel(self, evidence: str) -> Diagnosis | None:
         kernels = self.interpreted.kernels
-        name = kernels[0] if len(kernels) == 1 else None
-        if len(kernels) > 1 and self.trials.target == HOST and not self.in_lowering:
+        # The fallback was tried in float, so what a quantized program leaves outside its delegates is not cleared.
+        unclear = is_quantized(self.trials.precision) and not self.in_lowering and self.record.delegated != 1
+        name = kernels[0] if len(kernels) == 1 and not unclear else None
+        if kernels and not name and self.trials.target == HOST and not self.in_lowering:
             reply = self.trials.probe(name_kernel, self.address)
             name = reply.value if reply.ok else reply.facts.get("kernel") if self.died and reply.death else None
+        if unclear and not name:
+            return None
         unnamed = f" Its ops are {', '.join(kernels)}." if kernels and not name else ""
         return Diagnosis(Part.KERNEL, evidence + unnamed, name or "")
 
