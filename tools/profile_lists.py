@@ -6,7 +6,7 @@ A case is here because a product of that kind needs it, whether or not any backe
 
 from dataclasses import dataclass
 
-FLUSH, NARROW_SUMS = "flush-subnormals", "fp16-accumulation"
+FLUSH, NARROW_SUMS, NARROW_FLOATS = "flush-subnormals", "fp16-accumulation", "fp16-floats"
 FLOAT, STATIC = ("fp32", "fp16"), ("int8", "16a8w", "16a4w")
 
 
@@ -28,8 +28,9 @@ class Draft:
     cases: tuple[Cases, ...]
 
 
-# fp16-accumulation changes nothing at fp32 or a quantized precision, so only at fp16 can it be worth forbidding.
-ANY = FLUSH, NARROW_SUMS
+# An adapter declares its allowances for all precisions at once, so each is permitted where it changes nothing:
+# fp16-accumulation at fp32, and fp16-floats at fp32 and fp16.
+ANY = FLUSH, NARROW_SUMS, NARROW_FLOATS
 
 # What must be delegated is the backbone of ResNet, MobileNet, EfficientNet and U-Net. What may be declined costs little
 # on the CPU, or belongs to fewer models; but a backend that takes it must get it right.
@@ -102,7 +103,7 @@ TRANSFORMER = Draft(
     "transformer",
     1,
     "Encoders and decoders, with a key-value cache",
-    {"fp32": ANY, "fp16": (FLUSH,)},
+    {"fp32": ANY, "fp16": (FLUSH, NARROW_FLOATS)},
     (
         Cases(
             FLOAT,

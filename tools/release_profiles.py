@@ -67,9 +67,9 @@ def unjudgeable(profile: Profile) -> Iterator[str]:
         if not case.applies_to(precision):
             yield f"{case.id} does not apply to {precision}"
         # The tightest bounds, which eager PyTorch might miss, and the loosest, which might judge nothing.
-        extremes = [((), torch.float16)]
-        if precision == "fp16":
-            extremes += [(profile.allowances[precision], torch.float16), ((), torch.float32)]
+        extremes: list[tuple[tuple[str, ...], torch.dtype]] = [((), torch.float16)]
+        extremes += [(profile.allowances[precision], torch.float16)] if precision != "fp32" else []
+        extremes += [((), torch.float32)] if precision == "fp16" else []
         for allowances, dtype in extremes if precision not in ("16a8w", "16a4w") else ():  # these two are as int8
             declared = {"allowances": frozenset(map(Allowance, allowances)), "fp16_dtype": dtype}
             try:

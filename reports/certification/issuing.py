@@ -59,7 +59,8 @@ def issue(
         raise CannotIssue(f"{error.filename}: {error.strerror}; copy the whole results folder") from error
 
     certificate = Certificate(manifest, profiles, run, records, datetime.now(UTC))
-    notice = Notice(title=face.heading(certificate), lines=list(map(face.result_line, certificate.results)))
+    lines = [*map(face.result_line, certificate.results), "Below, a failure that is waived still counts as one."]
+    notice = Notice(title=face.heading(certificate), lines=lines if manifest.waiver else lines[:-1])
     members = {
         files.STATEMENT_FILE: certificate.statement().model_dump_json(indent=1).encode() + b"\n",
         files.FACE_FILE: face.page(certificate).encode(),

@@ -90,7 +90,7 @@ def test_an_edited_case_is_refused(quick, monkeypatch):
         certify("--output", "out.zip")
 
 
-def test_shards_resume_and_join(quick, monkeypatch):
+def test_shards_resume_and_join(quick):
     assert certify("--shard", "1/2", "--results", "one").exit_code == 0
     assert certify("--shard", "2/2", "--results", "two").exit_code == 0
     records = Path("two/results.jsonl")
@@ -99,14 +99,20 @@ def test_shards_resume_and_join(quick, monkeypatch):
     with pytest.raises(UsageError, match="two is incomplete"):
         certify("--from", "one", "--from", "two", "--output", "out.zip")
 
-    with monkeypatch.context() as rebuilt:
-        rebuilt.setattr(running, "build_digests", lambda spec: {"adapter": "another"})
-        with pytest.raises(UsageError, match="build"):
-            certify("--shard", "2/2", "--results", "two", "--resume")
     resumed = certify("--shard", "2/2", "--results", "two", "--resume").output
     assert json.loads(second)["id"] in resumed and json.loads(first)["id"] not in resumed
     assert certify("--from", "one", "--from", "two", "--output", "out.zip").exit_code == 0
     assert sorted(json.loads(line)["id"] for line in lines_in("results.jsonl")) == sorted(KEPT)
+
+
+def test_a_run_is_not_resumed_after_its_adapter_was_edited(quick, tmp_path, monkeypatch):
+    source = tmp_path / "edited_adapter.py"
+    source.write_text("from interpreting import Interpreting\n\nclass Edited(Interpreting): ...\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert certify("--shard", "1/4", "--results", "run", backend="edited_adapter:Edited").exit_code == 0
+    source.write_text(source.read_text() + "MENDED = True\n")
+    with pytest.raises(UsageError, match="build adapter was"):
+        certify("--shard", "1/4", "--results", "run", "--resume", backend="edited_adapter:Edited")
 
 
 def test_a_rerun_finds_a_record_that_is_not_true(quick, monkeypatch):

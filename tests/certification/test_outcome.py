@@ -118,3 +118,17 @@ def test_an_emulated_backend_is_marked_on_a_real_host():
     claim = Claim().change(None, emulated=True)
     claim.info.emulation_note = "a simulator"
     assert "(EMULATED: host)" in text(claim) and "EMULATED: a simulator" in text(claim)
+
+
+def test_passes_are_checked_once_for_all_targets_where_the_suite_can_see_them():
+    claim = Claim(backend="xnnpack", profiles=["passes@1"], targets=["host", "adb://1"], precisions=["fp16"])
+    checks = [record for record in claim.records if record.implementation]
+    assert len(checks) == 40 and all("/xnnpack/" in record.id for record in checks)
+    assert outcomes(claim) == [GOOD, GOOD] and "results alone" not in text(claim)
+    assert outcomes(claim.change([checks[0].id], verdict="wrong-result")) == [BAD, BAD]
+
+
+def test_another_backend_is_not_credited_with_those_passes():
+    claim = Claim(profiles=["passes@1"])
+    assert not any(record.implementation for record in claim.records)
+    assert "judged by their results alone" in text(claim)
