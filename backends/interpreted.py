@@ -75,7 +75,7 @@ class InterpretedProgram:
     def _run(self, trace: Trace, expected: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         graph, is_qnn = trace.partition.graph, trace.partition.op_set == "qnn"
         tensors = [value for value in trace.arguments if isinstance(value, torch.Tensor)]
-        if (len(graph.inputs), len(graph.outputs)) != (len(tensors), len(expected)):
+        if len(graph.inputs) != len(tensors):
             raise NotInterpretable(f"the graph has {len(graph.inputs)} inputs, and is called with {len(tensors)}")
         arrays = [_as_input(trace, tensor, value, is_qnn) for tensor, value in zip(graph.inputs, tensors, strict=True)]
         if is_qnn and not (graph.inputs and graph.ops):
@@ -84,6 +84,8 @@ class InterpretedProgram:
             results = qnn.interpret(graph, arrays, trace.stored, self.half)
         else:
             results = xnnpack.interpret(graph, arrays, trace.stored)
+        if len(results) != len(expected):
+            raise NotInterpretable(f"the graph has {len(results)} outputs, and the program reads {len(expected)}")
         return [_as_output(trace, *each, is_qnn) for each in zip(graph.outputs, results, expected, strict=True)]
 
 

@@ -69,7 +69,7 @@ def _recording_classes(bindings: Any) -> dict[str, Any]:
         def __init__(self, *args: Any) -> None:
             super().__init__(*args)
             name, role, data_type, encoding, fields, _, dims, _, data, _ = args
-            dtype, shape = _data_type(data_type), tuple(map(int, dims))
+            dtype, shape = _data_type(data_type), tuple(map(int, dims)) or (1,)  # A few builders do emit rank 0.
             self.role = role.name.removeprefix("QNN_TENSOR_TYPE_")
             static = _as_read(data, dtype, shape) if self.role == "STATIC" else None
             if static is not None and (spare := 8 - fields.get("bitwidth", 8)) and dtype is DataType.SFIXED_POINT_8:

@@ -86,7 +86,7 @@ class QnnOps(OpSet):
         return self.emit("TransposeConv2d", [x, self.constant(dilated, x), bias], shape, **_steps(window), group=groups)
 
     def max_pool(self, x: Tensor, window: Window) -> Tensor:
-        """On the HTP, the op's own padding is zeros, which win over negative values."""
+        """The op's own padding may count as zeros, which would win over negative values."""
         if max(window.dilation) > 1:
             raise Refused("QNN's pooling has no dilation")
         return self._pool("PoolMax2d", *self._padded(x, window, -np.inf))
