@@ -70,7 +70,7 @@ class Behaviour:
         self.results = self.run()
 
     def run(self, seed: int = 0) -> Results:
-        results = {}
+        results: Results = {}
         for number, inputs in enumerate(self.calls, 1):
             oracle, given = Oracle(self.program), tree_map_only(torch.Tensor, widened, list(inputs))
             with torch.random.fork_rng(devices=()):

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from edge_cts.backends.builders import Builder, installed_builders
+from edge_cts.conformance.expectations import shipped_defects
 from edge_cts.conformance.harness.adapters import chosen_adapter
 from edge_cts.conformance.suites import lowerings, transforms
 from edge_cts.conformance.suites.pipelines import CASES
@@ -17,6 +18,8 @@ from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import UnreadableResults, read_results
 
 PAGE = Path(__file__).parent.parent / "docs" / "pass-coverage.md"
+_VERSION = importlib.metadata.version("executorch")
+_DEFECTS = shipped_defects()
 _TITLES = {"edge": "Edge", "xnnpack": "XNNPACK", "qnn": "QNN"}
 _REFERENCES = {**transforms.REFERENCES, "ConstPropPass": "edge_cts.reference.constant_propagation"}
 _INTRODUCTION = """\
@@ -31,8 +34,8 @@ builders are those that are registered.
   A † means that only cases which leave the adapter's usual flow fired the pass.
 - **Outside** counts the checks that lie just outside a pass's precondition, and that it was judged on.
 - **Verdict** is `uncovered` if no check fired it, and names the known defect or else the check if it fails.
-  `pass` speaks for these checks only: [known defects](defects.md) has what the whole catalogue found. A builder is
-  judged by interpreting what it emits, so no kernel takes part.
+  A pass's known defects on its reference's cases count too. `pass` speaks for these checks only:
+  [known defects](defects.md) has what the whole catalogue found. A builder is judged by what it emits, with no kernel.
 """
 
 
@@ -48,32 +51,38 @@ def page(records: Sequence[Record]) -> str:
     totals = [_totals(title, *table) for title, table in tables.items()]
     sections = [f"## {title}\n\n{_table(*table)}" for title, table in tables.items()]
     summary = _table(["", "Installed", "With a reference", "Fired", "Failing"], totals)
-    return "\n".join([_INTRODUCTION.format(version=importlib.metadata.version("executorch")), summary, *sections])
+    return "\n".join([_INTRODUCTION.format(version=_VERSION), summary, *sections])
 
 
-def _pass_row(pipeline: str, name: str, records: Iterable[Record]) -> list[str]:
+def _pass_row(pipeline: str, name: str, records: Sequence[Record]) -> list[str]:
     own = [r for r in records if r.id.startswith(f"passes/{pipeline}/{name}/") and r.id in CASES]
     judged = [r for r in own if r.verdict is Verdict.PASS or r.verdict.failed]
     fired = [r for r in judged if CASES[r.id].fires and (r.metrics.get("fired") or r.verdict.failed)]
     outside = [r for r in judged if not CASES[r.id].fires]
     mark = " †" if fired and all(CASES[r.id].flow != "usual" for r in fired) else ""
-    verdict = _verdict(fired, [r for r in own if r.verdict.failed], [r for r in own if r.verdict is Verdict.INVALID])
+    # The suites of the references hold the real pass to their cases too.
+    elsewhere = [d.cause for d in _DEFECTS if d.implementation == name and d.holds_for({"executorch": _VERSION})]
+    verdict = _verdict(fired, [*_causes(own), *elsewhere], [r for r in own if r.verdict is Verdict.INVALID])
     return [f"`{name}`", _reference(_REFERENCES.get(name)), f"{len(fired)}{mark}", str(len(outside)), verdict]
 
 
 def _builder_row(builder: Builder, records: Iterable[Record]) -> list[str]:
     called = [r for r in records if r.metrics.get(f"built {builder.name}")]
-    failed = [r for r in called if r.verdict.failed and str(builder) in r.headline]
+    failed = _causes(r for r in called if str(builder) in r.headline)
     # A lowering that another builder spoiled, or that cannot be interpreted, says nothing of this one.
     right = [r for r in called if r.verdict is Verdict.PASS]
     reference = _reference(lowerings.REFERENCES.get(builder.name))
     return [f"`{builder.op}`", builder.class_name, reference, str(len(called)), _verdict(right, failed, called)]
 
 
-def _verdict(right: Sequence[Record], failed: Sequence[Record], unsettled: Sequence[Record]) -> str:
+def _causes(records: Iterable[Record]) -> list[str]:
+    return [next((d.cause for d in _DEFECTS if d.explains(r)), r.id) for r in records if r.verdict.failed]
+
+
+def _verdict(right: Sequence[Record], failed: Sequence[str], unsettled: Sequence[Record]) -> str:
     if not failed:
         return "pass" if right else "undetermined" if unsettled else "uncovered"
-    causes = dict.fromkeys(f"`{r.known_defect or r.id}`" for r in failed)
+    causes = dict.fromkeys(f"`{cause}`" for cause in failed)
     return f"**fails**: {', '.join(causes)}"
 
 
@@ -105,9 +114,8 @@ def main() -> None:
             run, found = read_results(folder)
         except UnreadableResults as error:
             parser.error(str(error))
-        installed = importlib.metadata.version("executorch")
-        if (measured := run.versions.get("executorch")) != installed:
-            parser.error(f"{folder} was measured on executorch {measured}, and {installed} is installed")
+        if (measured := run.versions.get("executorch")) != _VERSION:
+            parser.error(f"{folder} was measured on executorch {measured}, and {_VERSION} is installed")
         records |= {(record.id, record.variant): record for record in found}
     PAGE.write_text(page(list(records.values())), encoding="utf-8")
 

@@ -85,7 +85,7 @@ class Snapshot:
                 return digests.get(id(value)) or _digest(value)
             return value
 
-        lines = []
+        lines: list[str] = []
         for node in self.graph.nodes:
             keys = _NOTED if node.op == "call_function" else MEANINGFUL
             noted = {key: node.meta[key] for key in keys if node.meta.get(key)}

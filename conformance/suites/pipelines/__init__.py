@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from edge_cts.conformance.checks import Check, Outcome
+from edge_cts.conformance.checks import Check, Level, Outcome
 from edge_cts.conformance.suites.pipelines import edge_cases, qnn_cases, qnn_decompositions, xnnpack_cases
 from edge_cts.conformance.suites.pipelines.spec import PassCase
 
@@ -23,7 +23,7 @@ def checks(implementations: Sequence[str]) -> Iterator[Check]:
     """The passes are those of the installed ExecuTorch, so there is no implementation to choose."""
     for id, each in CASES.items():
         for precision in each.precisions:
-            level = "smoke" if id in _SMOKE else "standard"
+            level: Level = "smoke" if id in _SMOKE else "standard"
             yield Check(id, each.backend(precision), IMPLEMENTATION, partial(_check, id, precision), level, precision)
     for backend in ("xnnpack", "qnn"):
         yield Check(f"passes/{backend}/all_have_cases", backend, IMPLEMENTATION, partial(_check_coverage, backend))

@@ -12,7 +12,7 @@ __all__ = ["installed_passes"]
 
 def installed_passes(backend: Backend, name: str) -> list[tuple[str, str]]:
     """The pipeline and name of each pass, in order. Those that all backends share are `edge`, the rest `name`."""
-    found = {}
+    found: dict[tuple[str, str], None] = {}
 
     def note(seen: Observation) -> None:
         shared = seen.module.startswith(("executorch.exir.", "torch.", "torchao.")) and not seen.in_delegate
