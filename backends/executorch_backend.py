@@ -124,12 +124,18 @@ def _quantize(program: ExportedProgram, quantizer: Any, inputs: tuple[Any, ...])
     own_names = set(_state(module))
     prepared = prepare_pt2e(module, quantizer)
     before = [(tensor, tensor.detach().clone()) for name, tensor in _state(prepared).items() if name in own_names]
+
+    def restore_state() -> None:
+        for tensor, initial in before:
+            tensor.detach().copy_(initial)
+
     with torch.no_grad():
         prepared(*tree_map_only(torch.Tensor, torch.clone, inputs))
-        # Calibration is a call like any other, and has advanced the model's state.
-        for tensor, initial in before:
-            tensor.copy_(initial)
+    # Calibration is a call like any other, and advances the model's state. So does conversion, whose constant
+    # folding runs each update that reads no input.
+    restore_state()
     quantized: GraphModule = convert_pt2e(prepared)
+    restore_state()
     return quantized
 
 
