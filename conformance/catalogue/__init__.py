@@ -13,6 +13,7 @@ from edge_cts.conformance.catalogue import (
     indexing,
     matrices,
     movement,
+    near_misses,
     normalization,
     opinfo,
     pooling,
@@ -23,7 +24,7 @@ from edge_cts.conformance.catalogue import (
 from edge_cts.conformance.catalogue.levels import with_core, with_level
 
 _OPERATORS = (convolutions, matrices, normalization, pooling, elementwise, reductions, movement, indexing)
-_OTHERS = (core_aten, opinfo, chains, sharing, blocks, pretrained)
+_OTHERS = (core_aten, opinfo, chains, sharing, near_misses, blocks, pretrained)
 
 
 def cases() -> Iterator[Case]:

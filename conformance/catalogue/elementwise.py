@@ -230,7 +230,7 @@ def _activations() -> Iterator[Case]:
     yield case("clamp/integers", torch.clamp, cast(X(33), torch.int32), -2, 3)
     yield case("clamp/tiny_bound", torch.clamp, X(33).normal(0, 1e-7), min=1e-8, tags=["float32"])
     yield case("clamp/precise_bound", torch.clamp, wide, -0.123456789, 3.14159265)
-    for bounds in ((), (0.0, 6.0), (-0.3, 2.0), (1.0, 3.0), (-4.0, -1.0), (0.0, 0.0)):
+    for bounds in ((), (0.0, 6.0), (-0.3, 2.0), (1.0, 3.0), (-4.0, -1.0), (0.0, 0.0), (0, 1), (-1, 0.5)):
         yield case(f"hardtanh/{'bounds_' + label(bounds) if bounds else 'plain'}", F.hardtanh, wide, *bounds)
     yield case("hardtanh/values_nan", F.hardtanh, nonfinite(X(33)))
     for slope in (0.2, 0, -0.5, 3, 1e-7, 0.123456789):
