@@ -84,7 +84,7 @@ def _factors(node: Any) -> tuple[Any, Any]:
     if calls(node, "matmul bmm mm") and min(map(rank, node.all_input_nodes)) >= 2:
         return _plain(node.args[0]), _plain(node.args[1])
     if calls(node, RESHAPES) and calls(batched := operand(node), "bmm") and _keeps_matrices(node):
-        merged = batched.args
+        merged: Any = batched.args
         leading = traced(node).shape[:-2]
         if all(_keeps_matrices(x) and same_sizes(traced(operand(x)).shape[:-2], leading) for x in merged):
             return _plain(operand(merged[0])), _plain(operand(merged[1]))

@@ -46,6 +46,6 @@ def _scaled(layer: Node, weight: torch.Tensor, scale: torch.Tensor) -> torch.Ten
     if given.get("transposed") or "transpose" in name_of(layer):
         # Stored as [group and input in it, output in that group, *kernel].
         groups = given["groups"]
-        by_group = weight.unflatten(0, (groups, -1))
+        by_group = torch.unflatten(weight, 0, (groups, -1))
         return (by_group * scale.reshape(groups, 1, -1, *[1] * (weight.dim() - 2))).flatten(0, 1)
     return weight * scale.reshape(-1, *[1] * (weight.dim() - 1))

@@ -70,7 +70,7 @@ def _linear_in(rewriter: Rewriter, node: Node) -> list[Node]:
     if calls(node, "add sub"):
         is_linear = given["self"] in variable and given["other"] in variable
     elif calls(node, "mul"):
-        weights = [x for x in node.args if x not in variable]
+        weights: list[Any] = [x for x in node.args if x not in variable]
         is_linear = len(weights) == 1 and (not is_tensor(weights[0]) or traced(weights[0]).shape[:-2].numel() == 1)
     elif calls(node, "index_select"):
         is_linear = variable == [operand(node)] and given["dim"] % 4 >= 2
@@ -81,7 +81,7 @@ def _linear_in(rewriter: Rewriter, node: Node) -> list[Node]:
 
 def _region(rewriter: Rewriter, image: Node, result: Node) -> Callable[[torch.Tensor], torch.Tensor]:
     def run(probe: torch.Tensor) -> torch.Tensor:
-        known = {image: probe}
+        known: dict[Node, Any] = {image: probe}
 
         def evaluate(node: Node) -> Any:
             if node not in known and (constant := rewriter.value(node)) is not None:

@@ -195,7 +195,7 @@ class Rewriter:
         return plain and node not in self._pinned and not free_symbols(node.meta.get("val"))
 
     def _laid_out_like(self, wanted: torch.Tensor, node: Node) -> Node:
-        order = sorted(range(wanted.dim()), key=lambda axis: -optimization_hint(wanted.stride(axis)))
+        order = sorted(range(wanted.dim()), key=lambda axis: -optimization_hint(wanted.stride()[axis]))
         if order == sorted(order):
             return self.call(aten.contiguous.default, node)
         in_order = self.call(aten.contiguous.default, self.call(aten.permute.default, node, order))

@@ -31,12 +31,13 @@ def drawn(*shape):
 @st.composite
 def networks(draw):
     start = shape = draw(st.sampled_from([(2, 4, 5, 6), (1, 4, 4, 4), (2, 4, 7), (5, 4)]))
-    layers = []
+    layers, batch_is_free = [], start[0] > 1
     for _ in range(draw(st.integers(3, 7))):
         favoured = draw(st.sampled_from([LAYERS, ["conv", "conv1d", "linear", "batch_norm", "relu", "hardtanh"]]))
         layers.append(draw(st.sampled_from([name for name in favoured if shape_after(name, shape)])))
+        batch_is_free &= len(shape) > 2  # A matrix's weights may depend on its rows.
         shape = shape_after(layers[-1], shape)
-    forms = ["contiguous", *["dynamic1"] * (start[0] > 1), *["channels_last"] * (len(start) == 4)]
+    forms = ["contiguous", *["dynamic1"] * batch_is_free, *["channels_last"] * (len(start) == 4)]
     return layers, start, draw(st.sampled_from(forms))
 
 

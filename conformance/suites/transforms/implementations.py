@@ -58,9 +58,9 @@ def load(transformation: Transformation, implementation: str) -> Any:
 def exported(case: TransformCase, model: Model) -> ExportedProgram:
     """The functional ATen program that a function is given."""
     program = torch.export.export(model.module, fresh(model.inputs[0]), dynamic_shapes=model.dynamic_shapes)
-    if case.decomposed:
-        return program.run_decompositions()
-    return program.run_decompositions({}) if any(map(is_mutating, program.graph.nodes)) else program
+    if case.decomposed or any(map(is_mutating, program.graph.nodes)):
+        program = program.run_decompositions(None if case.decomposed else {})
+    return program
 
 
 def steps(case: TransformCase, model: Model, program: ExportedProgram, implementation: Any) -> list[Step]:

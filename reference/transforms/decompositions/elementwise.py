@@ -12,11 +12,11 @@ _HUGE = 1e9  # From here on x² ± 1 is x², even in float64.
 
 
 def add(x: Tensor, other: Any, *, alpha: Any = 1) -> Tensor:
-    return x + _times(alpha, other, x)
+    return torch.add(x, _times(alpha, other, x))
 
 
 def sub(x: Tensor, other: Any, *, alpha: Any = 1) -> Tensor:
-    return x - _times(alpha, other, x)
+    return torch.sub(x, _times(alpha, other, x))
 
 
 def _times(alpha: Any, other: Any, x: Tensor) -> Any:

@@ -87,7 +87,7 @@ def col2im(x: Tensor, size: Sequence[int], *geometry: Sequence[int]) -> Tensor:
     terms = x.reshape(*x.shape[:-2], x.shape[-2] // len(windows), windows.size)
     image = torch.full((*terms.shape[:-1], math.prod(padded)), 0, dtype=x.dtype)
     image = image.scatter_add(-1, torch.tensor(windows.ravel().tolist()).expand(terms.shape), terms)
-    return image.unflatten(-1, padded).narrow(-2, top, height).narrow(-1, left, width)
+    return torch.unflatten(image, -1, padded).narrow(-2, top, height).narrow(-1, left, width)
 
 
 def _pair(values: Sequence[int]) -> tuple[int, int]:

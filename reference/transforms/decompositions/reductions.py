@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from edge_cts.reference.transforms.decompositions.conditions import in_floats, require, require_static
 from edge_cts.reference.transforms.decompositions.movement import diagonal, take, triu
@@ -46,10 +45,10 @@ def max_pool3d(
     """The maximum of a box is the maximum, along its depth, of the maxima of its planes."""
     geometry = [list(each) * (3 // len(each)) for each in (kernel_size, stride or kernel_size, padding, dilation)]
     leading, depth = x.shape[:-3], x.shape[-3]
-    in_planes: Any = [each[1:] for each in geometry]
-    planes = F.max_pool2d(x.reshape(-1, depth, *x.shape[-2:]), *in_planes, ceil_mode=ceil_mode)
-    in_depth: Any = [[each[0], neutral] for each, neutral in zip(geometry, (1, 1, 0, 1), strict=True)]
-    boxes = F.max_pool2d(planes.flatten(-2).unsqueeze(1), *in_depth, ceil_mode=ceil_mode)
+    in_planes: Any = [*(each[1:] for each in geometry), ceil_mode]
+    planes = torch.max_pool2d(x.reshape(-1, depth, *x.shape[-2:]), *in_planes)
+    in_depth: Any = [*([each[0], other] for each, other in zip(geometry, (1, 1, 0, 1), strict=True)), ceil_mode]
+    boxes = torch.max_pool2d(planes.flatten(-2).unsqueeze(1), *in_depth)
     return boxes.reshape(*leading, boxes.shape[-2], *planes.shape[-2:])
 
 

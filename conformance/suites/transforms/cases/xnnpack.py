@@ -47,7 +47,9 @@ def _folding() -> Cases:
 
     yield write("conv", after(conv), IMAGE, [KERNEL, BIAS], s)
     yield write("no_bias_no_affine", after(conv), IMAGE, [KERNEL], statistics(affine=False), decomposed=True)
-    yield write("large_eps", lambda x, w, s: norm(conv(x, w), *s, eps=0.5), IMAGE, KERNEL, s)
+    yield write(
+        "large_eps", lambda x, w, s: norm(conv(x, w), s[0], s[1], eps=0.5, weight=s[2], bias=s[3]), IMAGE, KERNEL, s
+    )
     yield write("conv1d_grouped", after(F.conv1d, groups=2), X(2, 4, 7), [W(4, 2, 3), BIAS], s)
     yield write("deconv", after(F.conv_transpose2d), IMAGE, [W(4, 3, 2, 2), W(3)], statistics(3))
     yield write("grouped_deconv", after(F.conv_transpose2d, groups=2), IMAGE, [W(4, 2, 2, 2), BIAS], s)
@@ -156,7 +158,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, axis: i
 
 def _attention() -> Cases:
     write, qkv = writer("attention"), (X(2, 2, 3, 4), X(2, 2, 5, 4), X(2, 2, 5, 4))
-    row_masked = X(3, 5).exactly([[0] * 5, [-math.inf] * 5, [0, 1, -math.inf, 0, -1]])
+    row_masked = X(3, 5).exactly([*[0.0] * 5, *[-math.inf] * 5, 0, 1, -math.inf, 0, -1])
     yield write("decomposed", F.scaled_dot_product_attention, *qkv, X(3, 5), decomposed=True)
     yield write("row_masked", F.scaled_dot_product_attention, *qkv, row_masked, scale=0.25, decomposed=True)
     yield write("written_out", _attend, *qkv)
