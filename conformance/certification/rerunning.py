@@ -1,6 +1,7 @@
 """Repeats a random sample of a certificate's cases."""
 
 import random
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -34,11 +35,15 @@ def rerun(
 ) -> Iterator[Repeat]:
     """A certificate is someone else's file, so it alone never chooses a module to import or a machine to reach."""
     manifest, targets = certificate.manifest, targets or [HOST]
+    recorded_info = certificate.run.backends[manifest.backend]
     if backend not in (None, manifest.backend):
         raise UsageError(f"the certificate is of the backend {manifest.backend!r}, not {backend!r}")
     if backend is None and manifest.backend not in known_backends():
         remedy = "if you trust that module, name it with --backend" if ":" in manifest.backend else "install it"
         raise UsageError(f"--rerun needs the backend {manifest.backend!r}: {remedy}")
+    if backend is None and any(re.search("[:/]", value) for value in recorded_info.options.values()):
+        options = f"its backend options may name code to load: {recorded_info.options}"
+        raise UsageError(f"--rerun: {options}; if you trust them, name the backend with --backend")
     if not set(targets) <= set(manifest.targets):
         raise UsageError(f"--rerun: name with --target one of the certificate's targets: {list(manifest.targets)}")
     check_names([manifest.backend], manifest.precisions, targets)
@@ -47,7 +52,6 @@ def rerun(
     candidates = [record for record in certificate.records if slot_of(record).target in (None, *targets)]
     # Not seeded: a vendor must not be able to foresee the sample.
     sample = random.SystemRandom().sample(candidates, min(count, len(candidates)))
-    recorded_info = certificate.run.backends[manifest.backend]
     settings = Settings(certificate.run.seed, recorded_info.options, runners=parse_runners(runners, targets))
     with Runner(settings) as runner:
         info = select_all(runner, manifest.backend, manifest.precisions, targets).backends[manifest.backend]

@@ -22,10 +22,13 @@ def fingerprints(key: Path) -> list[str]:
 
 
 def sign(message: bytes, key: Path) -> bytes:
-    done = _ssh_keygen("-Y", "sign", "-n", NAMESPACE, "-f", str(key.absolute()), given=message)
-    if done.returncode:
-        raise KeyTrouble(f"cannot sign with {key}: {_said(done)}")
-    return done.stdout
+    """Through a file, which leaves the terminal free to ask for the key's passphrase."""
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "message")).write_bytes(message)
+        done = _ssh_keygen("-Y", "sign", "-n", NAMESPACE, "-f", str(key.absolute()), str(file))
+        if done.returncode:
+            raise KeyTrouble(f"cannot sign with {key}: {_said(done)}")
+        return file.with_suffix(".sig").read_bytes()
 
 
 def signer_of(message: bytes, signature: bytes) -> str | None:
@@ -38,7 +41,7 @@ def signer_of(message: bytes, signature: bytes) -> str | None:
     return found[0] if found and not done.returncode else None
 
 
-def _ssh_keygen(*arguments: str, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+def _ssh_keygen(*arguments: str, given: bytes | None = None) -> subprocess.CompletedProcess[bytes]:
     try:
         return subprocess.run(["ssh-keygen", *arguments], input=given, capture_output=True, check=False)
     except OSError as error:

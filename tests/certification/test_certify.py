@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import tomli_w
-from certificates import CLAIM, invoke, members_of
+from certificates import CLAIM, Claim, invoke, members_of
 from interpreting import Interpreting
 
 from edge_cts.conformance.certification import running
@@ -128,6 +128,16 @@ def test_a_rerun_finds_a_record_that_is_not_true(quick, monkeypatch):
     assert (
         "relu/plain on interpreting:Interpreting fp32 host is recorded as pass, and gives wrong-result" in done.output
     )
+
+
+def test_a_rerun_goes_nowhere_that_only_the_certificate_names(tmp_path):
+    elsewhere, with_code = Claim(backend="glow", targets=["ssh://board"]), Claim(backend="glow")
+    with_code.info.options = {"fuser": "theirs:fuse"}
+    with_code.change(None, backend_options=with_code.info.options)
+    for claim, message in ((elsewhere, "name with --target"), (with_code, "may name code to load")):
+        Path("out.zip").write_bytes(claim.issue(claim.write(tmp_path / "run"))[1])
+        with pytest.raises(UsageError, match=message):
+            invoke("verify", "out.zip", "--rerun", 1)
 
 
 def test_the_example_adapter_is_installed_and_certified(quick, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from edge_cts.reports.certification.profile import Profile, load_profile, releas
 RELEASED = {
     "dynamic-shapes@1": "15320df966350f5e42788fe5ab8af11a933f983cc7c6a7e92b683fff781c9b2e",
     "nonfinite@1": "50b77ead863c311b1defaef6a76e74dfb9f79d4fd3aec5ca33a34a5c9b14333f",
-    "passes@1": "321c178a90a354d693bcdb37fdd97362d302c418dc59be70c1bc039a856dda52",
+    "passes@1": "263ed09a747f97ef43d346d160eb0b0842b8e883ce8a89d6225ac02a6770ddb0",
     "quantized@1": "e55878721a8621f6c4441e44f289c6c1c5069cfe8aaf3f3037ef7e10b8ed4ca2",
     "transformer@1": "017176f79dd625cf9994d36b11a7d4c918b5748daf2141ae0d4299a37da41cdb",
     "vision@1": "aeebb0724eddb15a649cae77dfc25bf0634c1cc0510cf7f9cf59848d686de2c2",

@@ -20,7 +20,7 @@ def verify(
         Path | None, typer.Option(metavar="DIR", help="If sound, unpack it into this new folder.")
     ] = None,
     rerun: Annotated[int | None, typer.Option(metavar="N", min=1, help="Repeat N cases, drawn at random.")] = None,
-    backend: Annotated[str | None, typer.Option(metavar="MODULE:CLASS", help="Let --rerun import this.")] = None,
+    backend: Annotated[str | None, typer.Option(metavar="B", help="Let --rerun load the code that FILE names.")] = None,
     target: options.Targets = None,
     runner: options.Runners = None,
 ) -> None:
