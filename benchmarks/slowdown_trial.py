@@ -98,7 +98,7 @@ def main():
         record(arguments.file, arguments.sessions)
     runs = read(arguments.file)
     if arguments.action == "simulate":
-        for factor in (1, 1.05, SLOWDOWN):
+        for factor in (1, SLOWDOWN, 1.2):
             print(f"{factor - 1:.0%} slower: flagged in {simulate(runs, factor):.1%} of the trials")
         return
     for together, slowed in itertools.product((False, True), repeat=2):

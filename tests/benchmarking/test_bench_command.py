@@ -110,13 +110,16 @@ def test_a_device_is_timed_and_qemu_is_counted(tmp_path):
     tools.require(*tools.QEMU_AARCH64, "g++", "cc")
     again = f"{QEMU}?emulated"  # the same CPU by another name, and so a second count
     options = "--backend", "xnnpack", "--target", f"native,{QEMU},{again}", "--no-baselines", "--profile"
-    _, records = bench(tmp_path, *options)
-    native, counted = records["xnnpack", "native", 1], records["xnnpack", QEMU, 1].metrics
+    (tmp_path / "net.py").write_text(MODEL)
+    done = invoke(tmp_path / "net.py", "--results", tmp_path, "--in-process", *QUICK, *options)
+    assert done.exit_code == 0, done.output
+    records = {record.target: record for record in read_results(tmp_path)[1]}
+    native, counted = records["native"], records[QEMU].metrics
     assert set(native.metrics) >= TIMES | COSTS
     assert "cumsum.out" in {row["operator"] for row in native.profile}
     products = 2 * 16 * 64 * 64
     assert products / 4 < counted["instructions"] < products  # NEON multiplies four at a time
-    assert counted["instructions"] == records["xnnpack", again, 1].metrics["instructions"]
+    assert counted["instructions"] == records[again].metrics["instructions"]
     assert not [name for name in counted if name.endswith("_ms")]
 
 
