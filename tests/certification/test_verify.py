@@ -1,0 +1,198 @@
+"""`verify` accepts what `certify` wrote, and names the cause of anything else."""
+
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from datetime import date
+from pathlib import Path
+
+import pytest
+from certificates import Claim, invoke, members_of, waiver
+
+import tools
+from edge_cts.conformance.errors import UsageError
+from edge_cts.reports.certification import archive
+from edge_cts.reports.certification.verification import verify
+
+FROZEN = Path(__file__).parent / "format-1.zip"
+
+
+@pytest.fixture(scope="module")
+def claim():
+    return Claim(waiver=[waiver("relu/plain")]).change(["relu/plain"], verdict="wrong-result")
+
+
+@pytest.fixture(scope="module")
+def packed(claim, tmp_path_factory):
+    return claim.issue(claim.write(tmp_path_factory.mktemp("run")))[1]
+
+
+@pytest.fixture
+def check(tmp_path):
+    def check(content, *options):
+        (tmp_path / "certificate.zip").write_bytes(content)
+        return invoke("verify", tmp_path / "certificate.zip", *options)
+
+    return check
+
+
+@pytest.fixture
+def keys(tmp_path):
+    tools.require("ssh-keygen")
+    for name in ("vendor", "other"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name], check=True)
+    return tmp_path
+
+
+def edited(packed, name, change):
+    """With new checksums, as someone would who knows the format."""
+    members = members_of(packed)
+    content = change(members[name])
+    assert content != members[name]
+    return archive.pack(members | {name: content})
+
+
+def test_a_sound_file_exits_0_whatever_its_outcome(check, packed, tmp_path):
+    failing = Claim().change(["add/plain"], verdict="crash")
+    for content, outcome in (
+        (packed, "conformant with waivers"),
+        (failing.issue(failing.write(tmp_path / "run"))[1], "not conformant"),
+    ):
+        done = check(content)
+        assert done.exit_code == 0 and f"vision@1 on host (fp32): {outcome}\n" in done.output
+        assert "not signed" in done.output
+
+
+def test_a_change_to_any_byte_shows(packed):
+    """Every byte of the zip's own headers at either end, and a sample of those between."""
+    for position in {*range(80), *range(0, len(packed), 211), *range(len(packed) - 700, len(packed))}:
+        changed = bytearray(packed)
+        changed[position] ^= 1 << position % 8
+        with pytest.raises(archive.Unsound):
+            verify(archive.unpack(bytes(changed)))
+
+
+@pytest.mark.parametrize("change", [lambda c: c[:-100], lambda c: c + b"\n", lambda c: b"", lambda c: b"text"])
+def test_a_file_that_is_cut_short_or_something_else_is_unsound(check, packed, change):
+    assert check(change(packed)).exit_code == 1
+
+
+def first_line(content):
+    return content.partition(b"\n")[0] + b"\n"
+
+
+@pytest.mark.parametrize(
+    ("member", "change", "cause"),
+    [
+        ("results.jsonl", lambda c: c.removeprefix(first_line(c)), "missing case: conv2d/plain (fp32 host)"),
+        ("results.jsonl", lambda c: c + first_line(c), "duplicated case: conv2d/plain"),
+        ("results.jsonl", lambda c: c + first_line(c).replace(b"/plain", b"/easy"), "foreign case: conv2d/easy"),
+        ("results.jsonl", lambda c: c.replace(b'"acme"', b'"xnnpack"', 1), "foreign case: conv2d/plain (xnnpack"),
+        ("results.jsonl", lambda c: c.replace(b'"execution"', b'"latency"', 1), "foreign case: conv2d/plain"),
+        ("results.jsonl", lambda c: c.replace(b'options":{}', b'options":{"a":"b"}', 1), "foreign case"),
+        ("results.jsonl", lambda c: c.replace(b'"pass"', b'"crash"', 1), "by its records it is not conformant"),
+        ("results.jsonl", lambda c: c.replace(b'"pass"', b'"fine"', 1), "results.jsonl, line 1 is damaged: verdict"),
+        ("manifest.toml", lambda c: c.replace(b'"host",', b'"host", "adb://1",'), "missing case"),
+        ("manifest.toml", lambda c: c.replace(b'"fp32",', b'"fp32", "fp16",'), "missing case: conv2d/plain (fp16"),
+        ("manifest.toml", lambda c: c.replace(b'"fp32",', b'"fp32", "int8",'), "no profile that is claimed covers"),
+        ("manifest.toml", lambda c: c.replace(b"vision@1", b"vision@99"), "unknown profile 'vision@99'"),
+        ("manifest.toml", lambda c: c.replace(b"2999", b"2020"), "waiver 1 (relu/plain) expired on 2020-01-01"),
+        ("certificate.json", lambda c: c.replace(b'"vision@1": "', b'"vision@1": "0'), "unknown profile: the digest"),
+        ("certificate.json", lambda c: c.replace(b" with waivers", b""), "it is conformant with waivers"),
+        ("certificate.json", lambda c: c.replace(b"Acme", b"Apex"), "vendor does not agree"),
+        ("run.json", lambda c: c.replace(b'"seed": 0', b'"seed": 1'), "needs the seed 0"),
+        ("run.json", lambda c: c.replace(b'"complete": true', b'"complete": false'), "incomplete"),
+    ],
+)
+def test_new_checksums_do_not_hide_a_change(check, packed, member, change, cause):
+    done = check(edited(packed, member, change))
+    assert done.exit_code == 1 and cause in done.output
+
+
+def test_a_waiver_is_held_to_the_day_of_the_run_and_not_to_today(check, packed):
+    members = members_of(packed)
+    members["manifest.toml"] = members["manifest.toml"].replace(b"2999-01-01", b"2020-02-02")
+    members["run.json"] = json.dumps(json.loads(members["run.json"]) | {"started": "2020-02-01T00:00:00Z"}).encode()
+    for issued, status in (("2020-02-02T23:59:00Z", 0), ("2020-02-02T23:59:00-01:00", 1)):
+        members["certificate.json"] = json.dumps(json.loads(members["certificate.json"]) | {"issued": issued}).encode()
+        done = check(archive.pack(members))
+        assert done.exit_code == status and f"expired on {date(2020, 2, 2)}" in done.output
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"run.log": b"all is well"}, "the member run.log was changed"),
+        ({"notes.txt": b""}, "the member notes.txt was added"),
+        ({"latency.jsonl": None}, "the member latency.jsonl is missing"),
+        ({"../outside": b""}, "does not have a plain file name"),
+    ],
+)
+def test_a_member_that_differs_is_named_and_nothing_is_extracted(check, packed, tmp_path, change, cause):
+    members = {name: data for name, data in (archive.unpack(packed).members | change).items() if data is not None}
+    done = check(archive.zipped(members), "--extract", tmp_path / "out")
+    assert done.exit_code == 1 and cause in done.output
+    assert [path.name for path in tmp_path.iterdir()] == ["certificate.zip"]
+
+
+def test_extracting_overwrites_nothing(check, packed, tmp_path):
+    assert check(packed, "--extract", tmp_path / "out").exit_code == 0
+    assert {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()} == archive.unpack(packed).members
+    with pytest.raises(UsageError, match="not empty"):
+        check(packed, "--extract", tmp_path / "out")
+
+
+def test_size_is_refused_before_anything_is_inflated(check, monkeypatch):
+    assert "too large" in check(bytes(archive.FILE_LIMIT + 1)).output
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as large:
+        large.writestr("run.log", b"")
+        large.getinfo("run.log").file_size = archive.UNPACKED_LIMIT + 1
+    monkeypatch.delattr(zipfile.ZipFile, "open")
+    done = check(buffer.getvalue())
+    assert done.exit_code == 1 and "256 MB" in done.output
+
+
+def test_a_later_format_is_refused_by_name(check, packed):
+    with pytest.raises(UsageError, match="it has format 2"):
+        check(edited(packed, "certificate.json", lambda c: c.replace(b'"format_version": 1', b'"format_version": 2')))
+
+
+def test_signatures(check, claim, packed, keys):
+    signed = claim.issue(claim.write(keys / "run"), key=keys / "vendor")[1]
+    assert "to check whose key" in check(signed).output
+    assert check(signed, "--signer", keys / "vendor.pub").exit_code == 0
+
+    changed = archive.unpack(edited(signed, "run.log", lambda content: b"all is well")).members
+    with_old_signature = archive.zipped(
+        changed | {archive.SIGNATURE: archive.unpack(signed).members[archive.SIGNATURE]}
+    )
+    for done, cause in (
+        (check(signed, "--signer", keys / "other.pub"), "bad signature: it was signed by another key"),
+        (check(packed, "--signer", keys / "vendor.pub"), "bad signature: the file is not signed"),
+        (check(with_old_signature), "bad signature: it is damaged, or the contents were changed"),
+    ):
+        assert done.exit_code == 1 and cause in done.output
+    with pytest.raises(UsageError, match="is not an SSH key"):
+        check(signed, "--signer", keys / "certificate.zip")
+
+
+def test_a_vendors_text_stays_text(check, tmp_path):
+    odd = "<script>x</script>\x1b[2J\nvision@1 on host (fp32): conformant"
+    claim = Claim(product=odd, waiver=[waiver("add/*", reason=odd, link='https://example.com/"><script>x')])
+    claim.change(["add/plain", "mul/plain"], verdict="wrong-result", detail=odd)
+    packed = claim.issue(claim.write(tmp_path / "run"))[1]
+    output = check(packed).output
+    assert "\x1b" not in output and "\nvision@1 on host (fp32): conformant" not in output
+    assert not any(b"<script>x" in members_of(packed)[page] for page in ("certificate.html", "report.html"))
+
+
+def test_a_certificate_of_format_1_verifies_without_torch():
+    """A real, signed run of XNNPACK. Later releases must open it, so it is never made again."""
+    tools.require("ssh-keygen")
+    absent = "import sys; sys.modules.update(dict.fromkeys(['torch', 'numpy', 'executorch', 'pytest', 'jinja2']))"
+    command = [sys.executable, "-c", f"{absent}; from edge_cts.cli import main; main()", "verify", FROZEN]
+    done = subprocess.run([*command, "--signer", FROZEN.with_suffix(".pub")], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "vision@1 on host (fp32): conformant with waivers" in done.stdout
