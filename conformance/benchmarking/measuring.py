@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from edge_cts.backends.targets import protocol
 from edge_cts.conformance.benchmarking import counts, figures, profiling
 from edge_cts.conformance.benchmarking.blocks import Block, BlockRequest
 from edge_cts.conformance.harness import timing
@@ -179,7 +180,7 @@ class _Trial:
             self.notes.append("no instruction count: the runner does not mark its calls")
 
     def profile(self) -> None:
-        if self.lowered.program.format != profiling.PROFILED_FORMAT:
+        if self.lowered.program.format != protocol.FORMAT:
             self.notes.append("no profile: only ExecuTorch's runtime writes an ETDump")
             return
         request, lowered, calls = self.request, dataclasses.replace(self.lowered, parts=[]), len(self.lowered.calls)

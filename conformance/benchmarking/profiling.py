@@ -10,12 +10,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from edge_cts.backends.targets.protocol import PTE
 from edge_cts.conformance.benchmarking.blocks import BlockRequest, using_threads
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.preparation import fresh
 
-PROFILED_FORMAT = "pte"
 _KERNEL = "native_call_"
 _REST_OF_DELEGATE, _BETWEEN = "(rest of the delegate calls)", "(runtime, between operators)"
 _MOST_PASSES, _SECONDS = 5, 2.0
@@ -36,8 +36,6 @@ def passes_to_profile(request: BlockRequest, seconds_a_pass: float) -> int:
 
 def record_on_host(spec: BackendSpec, lowered: Lowered, threads: int, passes: int) -> bytes:
     from executorch.runtime import Runtime
-
-    from edge_cts.backends.executorch_backend import PTE
 
     with using_threads(adapter(spec).set_threads, threads), tempfile.TemporaryDirectory() as folder:
         program = Runtime.get().load_program(lowered.program.files[PTE], enable_etdump=True)
