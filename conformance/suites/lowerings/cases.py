@@ -64,7 +64,7 @@ CASES = [
     case("elementwise/binary", _each("add", "sub", "mul", "div", "maximum", "minimum"), X(2, 1, 5), POSITIVE),
     case("elementwise/alpha", torch.sub, ROWS, X(5), alpha=3),
     case("elementwise/limits", lambda x: (x.relu(), F.hardtanh(x, -0.5, 0.75), x.clamp(max=0.25)), ROWS),
-    case("elementwise/hardtanh_default_max", F.hardtanh, ROWS, -0.5),
+    case("elementwise/hardtanh_default_max", F.hardtanh, ROWS, -0.5, 1),
     case("elementwise/activations", lambda x: (F.gelu(x), F.elu(x, 2.0), F.hardswish(x), F.leaky_relu(x, 0.25)), ROWS),
     case("elementwise/hardsigmoid", F.hardsigmoid, ROWS),
     case("elementwise/square", torch.pow, ROWS, 2),
