@@ -1,9 +1,10 @@
 """Writes docs/defects.md from the known-defect data: python tools/defects_page.py"""
 
+import json
 from collections import defaultdict
 from pathlib import Path
 
-from edge_cts.conformance.expectations import KnownDefect, shipped_defects
+from edge_cts.conformance.expectations import SHIPPED, KnownDefect, shipped_defects
 
 PAGE = Path(__file__).parent.parent / "docs" / "defects.md"
 _INTRODUCTION = """\
@@ -13,6 +14,11 @@ Generated from `conformance/known_defects/` by `python tools/defects_page.py`. T
 are grouped by their symptom and by reading the backend's source, and none was confirmed by patching it. All were seen
 on executorch 1.5.1 with torch 2.13.0, on x86-64 with AVX-512; those of QNN on the HTP emulator for SM8650.
 Repeat one with `edge-cts run --backend B --precision P --case ID`.
+
+The culprit is what the [diagnosis](reducing.md#culprits) finds for one example of the cause; a cause with several
+symptoms can have others. Where no model names one, it is the pass or builder that fails a check of its own.
+`python tools/diagnose_defects.py` keeps it, with that example and the evidence, in
+`conformance/known_defects/culprits.json`.
 """
 
 
@@ -20,29 +26,35 @@ def page() -> str:
     grouped: dict[str, dict[str, list[KnownDefect]]] = defaultdict(lambda: defaultdict(list))
     for defect in shipped_defects():
         grouped[defect.backend][defect.cause].append(defect)
+    diagnosed = json.loads((SHIPPED / "culprits.json").read_text(encoding="utf-8"))
     lines = [_INTRODUCTION]
     for backend, causes in sorted(grouped.items(), reverse=True):
-        lines += [
-            f"## {backend}\n",
-            "| Cause | What is wrong | Verdicts | Versions | Smallest example |",
-            "| --- " * 5 + "|",
-        ]
-        lines += [_row(cause, entries) for cause, entries in sorted(causes.items())] + [""]
+        lines.append(f"## {backend}\n")
+        columns = ["Cause", "What is wrong", "Verdicts", "Versions", "Smallest example"]
+        rows = {cause: _cells(cause, entries) for cause, entries in sorted(causes.items())}
+        if backend in diagnosed:
+            culprits = [diagnosed[backend].get(cause, {}).get("culprit", "not diagnosed") for cause in rows]
+            named = sum(culprit not in ("undetermined", "not diagnosed") for culprit in culprits)
+            lines.append(f"{named} of these {len(rows)} causes have a named culprit.\n")
+            columns.insert(2, "Culprit")
+            for cells, culprit in zip(rows.values(), culprits, strict=True):
+                cells.insert(2, culprit.partition(" (")[0])
+        lines += [*map(_row, [columns, ["---"] * len(columns), *rows.values()]), ""]
     return "\n".join(lines)
 
 
-def _row(cause: str, entries: list[KnownDefect]) -> str:
+def _cells(cause: str, entries: list[KnownDefect]) -> list[str]:
     # A model that fails says more to a user than a check of the pass at fault.
     first = min(entries, key=lambda entry: entry.cases[0].startswith(("passes/", "lowerings/")))
     verdicts = ", ".join(dict.fromkeys(entry.verdict for entry in entries))
     versions = ", ".join(f"{name} {wanted}" for name, wanted in first.versions.items()) or "any"
     example = f"`{first.cases[0]}`" + (f" at {first.precisions[0]}" if first.precisions else "")
     summary = " ".join(first.summary.split()) + (" It depends on the machine." if first.machine_dependent else "")
-    return (
-        "| "
-        + " | ".join(cell.replace("|", r"\|") for cell in (f"`{cause}`", summary, verdicts, versions, example))
-        + " |"
-    )
+    return [f"`{cause}`", summary, verdicts, versions, example]
+
+
+def _row(cells: list[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ from edge_cts.conformance.sources import Address
 from edge_cts.reference.precision import is_quantized
 from edge_cts.reports.records import Record, Verdict
 
+_CHECKS_OF_PARTITIONERS = ("_sanity_check_graph_for_non_decomp_ops", "_get_node_list_with_same_tag")
 _OWN_KERNEL_FAILED = "KernelCall failed"  # as ExecuTorch's runtime logs it; a delegate's failure is CALL_DELEGATE
 
 
@@ -112,6 +113,12 @@ class _Inquiry:
             return None
         if step := self.passes.first_wrong:
             return Diagnosis(Part.PASS, f"Given a valid graph, this pass raised {_first(step.detail)}", step.name)
+        for step in self.passes.undetermined[:1]:
+            error = step.detail.partition("the graph after it cannot be evaluated: ")[2]
+            if error and self.record.headline.startswith(error):
+                return Diagnosis(
+                    Part.PASS, "Evaluating the graph that this pass leaves gives the same error.", step.name
+                )
         if self.died and not self.tracing.ok and (name := self.tracing.facts.get("current_pass")):
             return Diagnosis(Part.PASS, f"In this pass, {trouble(self.tracing)}.", name)
         return None
@@ -133,6 +140,8 @@ class _Inquiry:
             return Diagnosis(Part.QUANTIZER, "It happens while the model is being quantized.")
         if stack.within("partition", "ops_to_not_decompose"):
             return Diagnosis(Part.PARTITIONER, "It happens while the partitioner has control.")
+        if stack.within(*_CHECKS_OF_PARTITIONERS):
+            return Diagnosis(Part.PARTITIONER, "ExecuTorch rejects what it has tagged, or kept whole and then left.")
         if stack.compiling and stack.delegate_without_inputs:
             return Diagnosis(Part.PARTITIONER, "It makes a delegate that has no inputs, which does not compile.")
         if stack.compiling and self.interpreted.status is Agreement.AGREES:
@@ -176,6 +185,11 @@ class _Inquiry:
         kernels = self.interpreted.kernels
         # The fallback was tried in float, so what a quantized program leaves outside its delegates is not cleared.
         unclear = is_quantized(self.trials.precision) and not self.in_lowering and self.record.delegated != 1
+        # Nor is the runtime's keeping of state, if the first call is right.
+        updates = any(re.fullmatch(r"aten\.\w*[^_]_\.\w+", op) for op in self.record.ops)
+        unclear |= updates and bool(re.match(r"call (?!1,)", self.record.headline))
+        # And the interpreter does not know every rule by which a library refuses to load a graph.
+        unclear |= self.record.verdict is Verdict.LOAD_ERROR
         name = kernels[0] if len(kernels) == 1 and not unclear else None
         if kernels and not name and self.trials.target == HOST and not self.in_lowering:
             reply = self.trials.probe(name_kernel, self.address)
