@@ -2,7 +2,8 @@
 
 python benchmarks/suite_cost.py RESULTS_DIR [--shard I/N] [--every N]
 
-Ours includes starting up. ExecuTorch's leaves that out, with its first test, so that a sample of it is not penalized.
+The cache stays in RESULTS_DIR, which must be new. Ours includes starting up. ExecuTorch's leaves that out, with
+its first test, so that a sample of it is not penalized.
 """
 
 import argparse
@@ -11,10 +12,10 @@ import os
 import resource
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
@@ -22,18 +23,33 @@ from edge_cts.backends.qnn_sdk import load_sdk
 from edge_cts.reports.runs import read_results
 
 
-def cpu_seconds():
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+def cpu_seconds(*whose):
+    whose = whose or (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    return sum(sum(resource.getrusage(who)[:2]) for who in whose)
+
+
+def largest_worker(run):
+    """Resident megabytes of a worker with its servers and their children. Pages that they share count twice."""
+    try:
+        families = ([worker, *worker.children(recursive=True)] for worker in run.children())
+        return max((sum(each.memory_info().rss for each in family) / 2**20 for family in families), default=0)
+    except psutil.NoSuchProcess:
+        return 0
 
 
 def ours(results, cache, shard):
-    before, started = cpu_seconds(), time.monotonic()
+    before, started = cpu_seconds(resource.RUSAGE_CHILDREN), time.monotonic()
     options = "--backend", "xnnpack", "--level", "standard", "-k", "test_case", "-n", "2", "-q", "--tb=no"
     command = [sys.executable, "-m", "edge_cts", "run", *options, "--shard", shard, "--results", str(results)]
-    subprocess.run(command, env=os.environ | {"EDGE_CTS_CACHE": cache}, stdout=subprocess.DEVNULL, check=False)
+    run = psutil.Popen(command, env=os.environ | {"EDGE_CTS_CACHE": str(cache)}, stdout=subprocess.DEVNULL)
+    megabytes = 0
+    while run.poll() is None:
+        megabytes = max(megabytes, largest_worker(run))
+        time.sleep(1)
     lowered = sum(record.verdict != "invalid" for record in read_results(results)[1])
-    cost = (cpu_seconds() - before) / lowered
-    print(f"{results.name}: {lowered} cases in {time.monotonic() - started:.0f} s, {cost:.4f} CPU s each", flush=True)
+    cost = (cpu_seconds(resource.RUSAGE_CHILDREN) - before) / lowered
+    figures = f"{time.monotonic() - started:.0f} s, {cost:.4f} CPU s each, {megabytes:.0f} MB a worker"
+    print(f"{results.name}: {lowered} cases in {figures}", flush=True)
     return cost
 
 
@@ -73,8 +89,9 @@ def main():
     parser.add_argument("--every", type=int, default=1, help="run every N-th test of ExecuTorch's suite")
     parser.add_argument("--shard", default="1/1", help="run this part of our standard level")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as cache:
-        cold, repeated = (ours(arguments.results / name, cache, arguments.shard) for name in ("cold", "repeated"))
+    cache = arguments.results.resolve() / "cache"
+    cache.mkdir(parents=True)
+    cold, repeated = (ours(arguments.results / name, cache, arguments.shard) for name in ("cold", "repeated"))
     # One thread, as ours has, so that no idle thread's spinning is counted against it.
     torch.set_num_threads(1)
     stock = theirs(arguments.every)
