@@ -145,7 +145,8 @@ def _twins() -> Iterator[Case]:
 
             suffix = "" if common is None else f"-sharing_{'abcd'[common]}"
             made = case(f"twins/{name}{suffix}", run, X(*shape), weights, weights, tags=["alone"])
-            yield dataclasses.replace(made, core=name in ("conv", "linear", "batch_norm", "plain_batch_norm"))
+            # Quantizing a graph that keeps a batch norm takes a quarter of a minute, so one such case is core.
+            yield dataclasses.replace(made, core=name in ("conv", "linear") or made.id == "twins/plain_batch_norm")
 
 
 def _write_rows(x: Tensor, position: Tensor, cache: Tensor) -> Tensor:
