@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
+from edge_cts.backends.base import Backend
+from edge_cts.conformance.case import Case
 from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.diagnosis.claims import without_overclaims
 from edge_cts.conformance.diagnosis.kernels import name_kernel
@@ -169,7 +171,7 @@ class _Inquiry:
         info = self.trials.process.info
         if self.record.blame == "fallback":
             return Diagnosis(Part.FALLBACK, f"With no delegate, on {info.fallback}, it fails in the same way.")
-        if self.record.delegated == 0 or not (info.delegates or "executorch" not in info.versions):
+        if self.on_executorch and (self.record.delegated == 0 or not info.delegates):
             return Diagnosis(Part.FALLBACK, "Nothing is delegated.")
         return None
 
@@ -210,7 +212,14 @@ class _Inquiry:
         return f"{about_passes} Of the emitted graph: {' '.join(self.interpreted.detail.splitlines()[:2])}"
 
     @cached_property
+    def on_executorch(self) -> bool:
+        """There is nothing to see inside another adapter, and each look would import ExecuTorch afresh."""
+        return bool(self.trials.probe(_is_executorch, self.address).value)
+
+    @cached_property
     def tracing(self) -> Reply:
+        if not self.on_executorch:
+            return Reply(error="the adapter is not one of ExecuTorch")
         return self.trials.probe(trace_passes, self.address)
 
     @property
@@ -219,6 +228,8 @@ class _Inquiry:
 
     @cached_property
     def interpreted(self) -> LoweringFinding:
+        if not self.on_executorch:
+            return LoweringFinding(Agreement.UNDETERMINED, "it cannot be read.")
         reply = self.trials.probe(interpret_delegates, self.address)
         return reply.value if reply.ok else LoweringFinding(Agreement.UNDETERMINED, trouble(reply))
 
@@ -233,6 +244,10 @@ class _Inquiry:
         if self.trials.target == HOST or self.in_lowering:
             return None
         return dataclasses.replace(self.trials, target=HOST).attempt(self.address).outcome
+
+
+def _is_executorch(case: Case, backend: Backend, precision: str, seed: int) -> bool:
+    return hasattr(backend, "edge_pass")
 
 
 def _first(text: str) -> str:

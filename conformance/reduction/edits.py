@@ -27,7 +27,8 @@ def cut(sketch: Sketch, removed: Collection[str], expose: bool = False) -> Sketc
     results = [name for step in kept for name in sketch.results_of(step)]
     outputs += [Ref(name) for name in results if name in used_before - used_now]
 
-    needed, given = {*names_in(outputs), *(step.name for step in kept)}, []
+    needed = {*names_in(outputs), *(step.name for step in kept)}
+    given: list[Step] = []
     for step in reversed(sketch.steps):
         if step.name in needed and step.name in gone and step.gives == "tensor":
             given.insert(0, step)

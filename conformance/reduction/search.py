@@ -95,7 +95,8 @@ def _argument_moves(sketch: Sketch) -> Iterator[Move]:
 
 def _data_moves(sketch: Sketch) -> Iterator[Move]:
     names = [source.name for source in sketch.sources if source.spread is None and edits.spread_of(source)]
-    for chunks in [[names], *_ever_finer(names)]:
+    levels: list[list[Sequence[str]]] = [[names], *_ever_finer(names)]
+    for chunks in levels:
         yield from (Move("data", frozenset(chunk), partial(edits.drawn, sketch, chunk)) for chunk in chunks)
 
 

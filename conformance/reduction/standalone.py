@@ -27,22 +27,28 @@ def script(sketch: Sketch, attempt: Attempt, spec: BackendSpec, options: dict[st
     outcome = attempt.outcome
     error = outcome.metrics.get("max_error", 0) if outcome.blame != "quantizer" else 0
     text = files(__package__).joinpath("templates/standalone.txt").read_text(encoding="utf-8")
-    return jinja2.Template(text, trim_blocks=True).render(
-        backend=None if needs_adapter(spec) else spec.name,
-        spec=repr(spec),
-        options=options,
-        precision=precision,
-        quantized=is_quantized(precision),
-        folds_first=spec.after_pass is not None,
-        dynamic=any(source.dynamic for source in sketch.inputs),
-        later_inputs=sketch.calls > 1,
-        stateful=any(step.mutates for step in sketch.steps) and len(sketch.inputs) < len(sketch.sources),
-        updated_inputs=attempt.lowered.parts[0].expectation.updated_inputs if attempt.lowered else [],
-        against_float=outcome.blame == "quantizer",
-        symptom=Symptom.of(outcome).what[0] if outcome.verdict is Verdict.WRONG_RESULT else "",
-        # Half the error that was seen is far from both it and a healthy backend's.
-        atol=f"{error / 2:.2g}" if error else _LOOSE,
-        rtol=0 if error else _LOOSE,
+    return (
+        jinja2.Environment(trim_blocks=True)
+        .from_string(text)
+        .render(
+            backend=None if needs_adapter(spec) else spec.name,
+            spec=repr(spec),
+            options=options,
+            precision=precision,
+            quantized=is_quantized(precision),
+            folds_first=spec.after_pass is not None,
+            dynamic=any(source.dynamic for source in sketch.inputs),
+            later_inputs=sketch.calls > 1,
+            stateful=any(step.mutates for step in sketch.steps) and len(sketch.inputs) < len(sketch.sources),
+            has_parameters=any(source.role == "parameter" for source in sketch.sources),
+            outputs=len(sketch.outputs),
+            updated_inputs=attempt.lowered.parts[0].expectation.updated_inputs if attempt.lowered else [],
+            against_float=outcome.blame == "quantizer",
+            symptom=Symptom.of(outcome).what[0] if outcome.verdict is Verdict.WRONG_RESULT else "",
+            # Half the error that was seen is far from both it and a healthy backend's.
+            atol=f"{error / 2:.2g}" if error else _LOOSE,
+            rtol=0 if error else _LOOSE,
+        )
     )
 
 

@@ -1,11 +1,15 @@
 """A fault is charged to the part that it was planted in, real defects to theirs, and a healthy case to nobody."""
 
 import pytest
+from commands import records_in
+from typer.testing import CliRunner
 
+from edge_cts.cli import app
 from edge_cts.conformance.diagnosis.culprits import diagnose
 from edge_cts.conformance.diagnosis.models import diagnosed
 from edge_cts.conformance.diagnosis.stacks import Stack
 from edge_cts.conformance.diagnosis.trials import Trials
+from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
 from edge_cts.conformance.sources import Address
@@ -97,3 +101,20 @@ def test_a_crash_is_charged_to_the_builder_on_its_stack(tmp_path):
     source.write_text("class Other:\n    pass\nclass MaxDim:\n    def define_node(self):\n        helper()\n")
     log = f'  File "/x/utils.py", line 9 in helper\n  File "{source}", line 5 in define_node\n'
     assert Stack.of_crash(log).builder == "MaxDim"
+
+
+def test_check_records_the_culprit_of_a_failure_only_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, body in {"wrong": "x.abs().sigmoid()", "right": "x.cumsum(0)"}.items():
+        (tmp_path / f"{name}.py").write_text(MODEL.format(body))
+    arguments = ["check", "wrong.py", "right.py", "--diagnose", "--in-process", "--results", "r"]
+    arguments += ["--backend", "planted_parts:Xnnpack", "--backend-option", "fault=raising-pass:ConstPropPass"]
+    assert "pass ConstPropPass" in CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+    culprits = {id: record["culprit"] for id, record in records_in(tmp_path / "r").items()}
+    assert culprits == {"wrong": "pass ConstPropPass", "right": None}
+
+    resumed = CliRunner().invoke(app, [*arguments, "--resume"], catch_exceptions=False)
+    assert (resumed.exit_code, "2 of 2 are done" in resumed.stdout) == (1, True)
+    (tmp_path / "wrong.py").write_text(MODEL.format("x"))
+    with pytest.raises(UsageError, match=r"model wrong\.py was"):
+        CliRunner().invoke(app, [*arguments, "--resume"], catch_exceptions=False)
