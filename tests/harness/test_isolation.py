@@ -56,7 +56,8 @@ def test_each_misdeed_gets_its_verdict_and_the_run_goes_on(folder):
 
 def test_native_output_reaches_the_record_and_stays_text_in_the_report(folder):
     assert "kernel says: <b>about to fall</b>" in records_in(folder / "serial")["sin/plain"]["detail"]
-    assert "kernel says: &lt;b&gt;about to fall" in (folder / "serial/report.html").read_text(encoding="utf-8")
+    page = (folder / "serial/report.html").read_text(encoding="utf-8")
+    assert r"kernel says: \u003cb\u003eabout to fall" in page and "<b>about" not in page
 
 
 def test_a_wrong_result_says_where_and_how_to_repeat_it(folder):
@@ -135,7 +136,9 @@ def test_a_hang_is_a_timeout(tmp_path, monkeypatch):
     with Runner(Settings()) as runner:
         process = runner.process("misbehaving:Unruly")
         lowered = process.lower([Address("tanh/plain")], "fp32", seed=0)
-        process.lower, process.limits = lambda *request: lowered, Limits(seconds=5)
+        # Only now, so that a busy machine cannot overrun while lowering.
+        runner.settings = Settings(limits=Limits(seconds=5))
+        process.lower, process.limits = lambda *request: lowered, runner.settings.limits
         record = runner.run(Address("tanh/plain"), "misbehaving:Unruly", "fp32")
     assert (record.verdict, record.headline) == ("timeout", "no answer within 5 s while running")
 

@@ -137,6 +137,7 @@ def test_a_crash_is_reduced_and_an_interrupted_search_keeps_its_best(tmp_path):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
     ) as process:
         next(line for line in process.stderr if " s  16 operators" in line)
         process.send_signal(signal.SIGINT)

@@ -1,5 +1,6 @@
 """Commands with targets: several at once, stopped and resumed, and spread over a lab."""
 
+import contextlib
 import json
 import pickle
 import random
@@ -73,8 +74,9 @@ def test_a_lost_target_stops_the_run_and_resume_finishes_it(edge_cts, lowerings,
             (tmp_path / "unplugged").touch()
             (folder,) = (tmp_path / "tmp").iterdir()
             for process in psutil.Process().children(recursive=True):
-                if process.name() == "edge-cts-runner" and process.cwd() == str(folder):
-                    process.kill()
+                with contextlib.suppress(psutil.NoSuchProcess):  # a worker dies with its runner
+                    if process.name() == "edge-cts-runner" and process.cwd() == str(folder):
+                        process.kill()
         return lower(self, module, inputs, *rest)
 
     with monkeypatch.context() as patch:
