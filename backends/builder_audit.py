@@ -148,7 +148,8 @@ class _Audit:
             value = _widened(value.reshape(()) if getattr(source.meta.get("val"), "ndim", 1) == 0 else value)
             return torch.nn.Parameter(value, requires_grad=False) if source in self.constants else value
 
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), operand)
+        operands: tuple[Any, Any] = torch.fx.map_arg((node.args, node.kwargs), operand)
+        args, kwargs = operands
         if is_xnnpack and base_name(op) == "prelu":
             args = (args[0], torch.nn.Parameter(args[1].flatten(), requires_grad=False))
         result = node.target(*args, **kwargs)  # type: ignore[operator]

@@ -14,9 +14,9 @@ from torch.fx import Node
 from edge_cts.backends.base import Backend, Program
 from edge_cts.backends.builders import Builder, Call, observe_builders
 from edge_cts.backends.edge_graph import to_aten
-from edge_cts.backends.executorch_backend import PTE
 from edge_cts.backends.qnn import QnnBackend
 from edge_cts.backends.qnn_capture import capture_graphs, qualcomm
+from edge_cts.backends.targets.protocol import PTE
 from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.backends.xnnpack_capture import delegates_of, read_graph, value_name
 from edge_cts.reference.emitted.errors import NotInterpretable

@@ -104,7 +104,7 @@ class Runner:
 
     def emulated(self, process: BackendProcess, target: str) -> bool:
         if target == HOST:
-            return process.info.emulated
+            return bool(process.info.emulated)
         device = self.device(process, target)
         return device.needs.emulated or device.target.description.platform.emulated
 

@@ -1,6 +1,9 @@
 """Whatever a backend does costs one case."""
 
+import base64
+import gzip
 import json
+import re
 import signal
 import subprocess
 import time
@@ -57,7 +60,8 @@ def test_each_misdeed_gets_its_verdict_and_the_run_goes_on(folder):
 def test_native_output_reaches_the_record_and_stays_text_in_the_report(folder):
     assert "kernel says: <b>about to fall</b>" in records_in(folder / "serial")["sin/plain"]["detail"]
     page = (folder / "serial/report.html").read_text(encoding="utf-8")
-    assert r"kernel says: \u003cb\u003eabout to fall" in page and "<b>about" not in page
+    logs = gzip.decompress(base64.b64decode(re.search(r'"logs":"([^"]+)"', page)[1])).decode()
+    assert "kernel says: <b>about to fall" in logs and "<b>about" not in page
 
 
 def test_a_wrong_result_says_where_and_how_to_repeat_it(folder):

@@ -13,8 +13,8 @@ from unittest.mock import patch
 from executorch.exir.dialects._ops import ops
 from torch.fx.passes.infra.pass_base import PassBase
 
-from edge_cts.backends.executorch_backend import PTE
 from edge_cts.backends.qnn import QnnBackend
+from edge_cts.backends.targets.protocol import PTE
 from edge_cts.backends.xnnpack import XnnpackBackend
 
 

@@ -62,7 +62,8 @@ def _positions(op: Op, x: Array, indices: Array) -> tuple[Array, ...]:
     _check_indices(indices, x.shape[axis])
     inside = np.delete(np.less_equal(indices.shape, x.shape), axis).all()
     require(inside, f"indices of shape {list(indices.shape)} lie outside {list(x.shape)}")
-    return tuple(indices if at == axis else own for at, own in enumerate(np.indices(indices.shape, sparse=True)))
+    grid: tuple[Array, ...] = np.indices(indices.shape, sparse=True)
+    return tuple(indices if at == axis else own for at, own in enumerate(grid))
 
 
 def _gather_elements(op: Op, x: Array, indices: Array) -> list[Array]:
