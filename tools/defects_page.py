@@ -12,7 +12,7 @@ _INTRODUCTION = """\
 
 Generated from `conformance/known_defects/` by `python tools/defects_page.py`. The causes are model-labelled: failures
 are grouped by their symptom and by reading the backend's source, and none was confirmed by patching it. All were seen
-on executorch 1.5.1 with torch 2.13.0, on x86-64 with AVX-512; those of QNN on the HTP emulator for SM8650.
+on executorch 1.5.1 with torch 2.13.0, on x86-64; those of QNN on the HTP emulator for SM8650.
 Repeat one with `edge-cts run --backend B --precision P --case ID`.
 
 The culprit is what the [diagnosis](reducing.md#culprits) finds for one example of the cause; a cause with several

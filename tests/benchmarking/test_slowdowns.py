@@ -30,21 +30,22 @@ def compared(old, new):
     return found
 
 
-def share_flagged(factor):
+def share_flagged(machine, factor):
     trial = runpy.run_path(str(BENCHMARKS / "slowdown_trial.py"))
-    return trial["simulate"](trial["read"](BENCHMARKS / "recorded_timings.jsonl"), factor)
+    return trial["simulate"](trial["read"](BENCHMARKS / f"timings_{machine}.jsonl"), factor)
 
 
-def test_on_recorded_timings_an_unchanged_backend_is_flagged_at_most_once_in_twenty():
-    assert share_flagged(1) <= 0.05
+@pytest.mark.parametrize("machine", ["idle", "busy"])
+def test_on_recorded_timings_an_unchanged_backend_is_flagged_at_most_once_in_twenty(machine):
+    assert share_flagged(machine, 1) <= 0.05
 
 
 @pytest.mark.parametrize(
-    "factor",
-    [pytest.param(1.1, marks=pytest.mark.xfail(strict=True, reason="83% on timings of a busy machine")), 1.2],
+    ("machine", "factor"),
+    [("idle", 1.1), ("busy", 1.2), pytest.param("busy", 1.1, marks=pytest.mark.xfail(strict=True, reason="83%"))],
 )
-def test_on_recorded_timings_a_slowdown_is_flagged_nine_times_in_ten(factor):
-    assert share_flagged(factor) >= 0.9
+def test_on_recorded_timings_a_slowdown_is_flagged_nine_times_in_ten(machine, factor):
+    assert share_flagged(machine, factor) >= 0.9
 
 
 def test_a_slowdown_is_described_with_its_interval():
