@@ -16,8 +16,8 @@ from typing import Any
 import cachetools
 import torch
 
-CHECKED_VERSIONS = ("2.13.0",)
-CHECKED_EXECUTORCH_VERSIONS = ("1.5.1",)
+CHECKED_VERSIONS = ("2.13.0", "2.15.0")
+CHECKED_EXECUTORCH_VERSIONS = ("1.5.1", "1.6.0")
 
 
 @functools.cache
@@ -87,13 +87,14 @@ def _remember_generated_code() -> None:
     from torch.fx.graph import CodeGen
 
     generate, remembered = torch.fx.Graph.python_code, cachetools.LRUCache[Any, Any](64)
+    read = "is_wrapped", "boxed_arg_indices"  # all of a node's meta that the code depends on
 
     def python_code(graph: Any, *args: Any, **kwargs: Any) -> Any:
         plain = type(graph._codegen) is CodeGen and graph._codegen._body_transformer is None
         if args or kwargs != {"root_module": "self", "record_func": False} or not plain:
             return generate(graph, *args, **kwargs)
         key = tuple(
-            (node.op, node.name, node.target, node.type, node.meta.get("is_wrapped"), repr((node.args, node.kwargs)))
+            (node.op, node.name, node.target, node.type, repr((node.args, node.kwargs, *map(node.meta.get, read))))
             for node in graph.nodes
         )
         if key not in remembered:
