@@ -20,11 +20,12 @@ from edge_cts.conformance.catalogue import (
     pretrained,
     reductions,
     sharing,
+    storage,
 )
 from edge_cts.conformance.catalogue.levels import with_core, with_level
 
 _OPERATORS = (convolutions, matrices, normalization, pooling, elementwise, reductions, movement, indexing)
-_OTHERS = (core_aten, opinfo, chains, sharing, near_misses, blocks, pretrained)
+_OTHERS = (core_aten, opinfo, chains, sharing, storage, near_misses, blocks, pretrained)
 
 
 def cases() -> Iterator[Case]:

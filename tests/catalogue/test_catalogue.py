@@ -19,7 +19,7 @@ from edge_cts.conformance.sources import CATALOGUE, cases_in
 CASES = cases_in(CATALOGUE)
 STANDARD = [case for case in CASES.values() if case.level != "full"]
 CORE = [case for case in STANDARD if case.core]
-GRAPHS = ("chain/", "users/", "shared/", "twins/", "near/", "state/", "block/")
+GRAPHS = ("chain/", "users/", "shared/", "twins/", "stored/", "near/", "state/", "block/")
 
 
 def test_the_levels_have_their_sizes():
