@@ -27,8 +27,13 @@ def elu(x: Array, alpha: float) -> Array:
 
 
 def gelu(x: Array) -> Array:
-    """The exact one. Neither library's op is the approximation by tanh."""
+    """The exact one, which is what each library's `Gelu` is."""
     return np.asarray(x / 2 * torch.special.erfc(torch.tensor(-x / np.sqrt(2))).numpy())
+
+
+def gelu_by_tanh(x: Array) -> Array:
+    # (1 + tanh(u)) / 2, written so that it does not cancel where u is negative.
+    return np.asarray(x * sigmoid(2 * np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
 
 
 def hardswish(x: Array) -> Array:

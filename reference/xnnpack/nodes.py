@@ -224,6 +224,7 @@ def _concatenate(op: Op, *parts: Array) -> list[Array]:
 
 NODES: dict[str, Rule] = {
     "Abs": _elementwise(np.abs),
+    "ApproxGelu": _elementwise(functions.gelu_by_tanh),
     "Ceiling": _elementwise(np.ceil),
     "Clamp": _elementwise(np.asarray, clamps=True),
     "Cos": _elementwise(np.cos),

@@ -170,6 +170,7 @@ XNN_RESULTS = [
     ("Clamp", [A], {"output_min": -1, "output_max": 0.5}, A.clamp(-1, 0.5)),
     ("Add", [A, B], {"output_min": 0}, (A + B).relu()),
     ("Maximum", [A, B], {"output_min": 0}, A.maximum(B)),
+    ("ApproxGelu", [A], {}, F.gelu(A, approximate="tanh")),
     ("ELU", [A], {"alpha": 2}, F.elu(A, 2.0)),
     ("LeakyReLU", [A], {"negative_slope": 0.3}, F.leaky_relu(A, 0.3)),
     ("FullyConnected", [A, B.T, ROW[:3]], {"flags": 1}, F.linear(A, B, ROW[:3])),

@@ -1,7 +1,10 @@
 """Holds each pass of the real pipelines to one rule: the graph that it gives computes what the one that it got did."""
 
+import importlib.metadata
 from collections.abc import Iterator, Sequence
 from functools import partial
+
+from packaging.version import Version
 
 from edge_cts.conformance.checks import Check, Level, Outcome
 from edge_cts.conformance.suites.pipelines import edge_cases, qnn_cases, qnn_decompositions, xnnpack_cases
@@ -21,8 +24,9 @@ _SMOKE = (
 
 def checks(implementations: Sequence[str]) -> Iterator[Check]:
     """The passes are those of the installed ExecuTorch, so there is no implementation to choose."""
+    installed = Version(importlib.metadata.version("executorch")).release
     for id, each in CASES.items():
-        for precision in each.precisions:
+        for precision in each.precisions if Version(each.since).release <= installed else ():
             level: Level = "smoke" if id in _SMOKE else "standard"
             yield Check(id, each.backend(precision), IMPLEMENTATION, partial(_check, id, precision), level, precision)
     for backend in ("xnnpack", "qnn"):

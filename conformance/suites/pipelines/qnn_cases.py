@@ -1,13 +1,13 @@
 """Cases for QNN's passes over quantization, types, shapes and layout."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edge_cts.conformance.operands import W, X
+from edge_cts.conformance.operands import Operand, W, X
 from edge_cts.conformance.suites.pipelines.spec import Pass, PassCase
 
 _pass = partial(Pass, "qnn", at="fp16")
@@ -24,6 +24,19 @@ def _requantized(x: Tensor, scale: float) -> Tensor:
         return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *parameters), *parameters)  # type: ignore[no-any-return]
 
     return rounded(rounded(rounded(rounded(x, 0.03).abs(), 0.03), scale).neg(), scale)
+
+
+def _statistics() -> list[Operand]:
+    return [W(4), W(4).uniform(0.5, 2), W(4), W(4)]
+
+
+def _conv_norm(x: Tensor, w: Tensor, statistics: list[Tensor], conv: Callable[..., Tensor] = F.conv2d) -> Tensor:
+    mean, variance, weight, bias = statistics
+    return F.batch_norm(conv(x, w), mean, variance, weight, bias, eps=0.1)
+
+
+def _two_norms(x: Tensor, w: Tensor, first: list[Tensor], second: list[Tensor]) -> tuple[Tensor, Tensor]:
+    return _conv_norm(x, w, first), _conv_norm(-x, w, second)
 
 
 def _quantization() -> Iterator[PassCase]:
@@ -81,6 +94,19 @@ def _types_and_shapes() -> Iterator[PassCase]:
     yield p.fires("dilated_deconv", F.conv_transpose2d, _IMAGE, W(4, 3, 2, 2), dilation=2)
     yield p.outside("dilated_conv", F.conv2d, _IMAGE, W(3, 4, 2, 2), dilation=2)
     yield p.outside("one_element_stride", F.conv2d, _IMAGE, _KERNEL, stride=[2])
+
+    p = _pass("FuseBatchNormWithConv", since="1.6")
+    yield p.fires("conv", _conv_norm, _IMAGE, _KERNEL, _statistics())
+    yield p.fires("conv1d", _conv_norm, _SEQUENCE, W(4, 4, 3), _statistics(), F.conv1d)
+    yield p.fires("shared_weight", _two_norms, _IMAGE, _KERNEL, _statistics(), _statistics())
+    yield p.outside("deconv", _conv_norm, _IMAGE, _KERNEL, _statistics(), F.conv_transpose2d)
+    yield p.outside(
+        "second_reader", lambda x, w, s: (F.batch_norm(y := F.conv2d(x, w), *s), y), _IMAGE, _KERNEL, _statistics()
+    )
+
+    p = _pass("FuseConsecutiveReshape", since="1.6")
+    yield p.fires("two_views", lambda x: x.view(8, 30).view(4, 60).abs(), _IMAGE, at="fp16 int8")
+    yield p.outside("parted", lambda x: x.view(8, 30).abs().view(4, 60), _IMAGE)
 
     p = _pass("ExpandBroadcastTensorShape")
     yield p.fires("lower_rank", torch.mul, _IMAGE, X(5, 1), at="fp16 int8")

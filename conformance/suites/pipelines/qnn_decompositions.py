@@ -34,6 +34,10 @@ def _rms_norm(x: Tensor, weight: Tensor, dim: int) -> Tensor:
     return weight * (x * torch.rsqrt((x * x).mean(dim, keepdim=True) + 1e-3))
 
 
+def _spectrum(x: Tensor, window: Tensor) -> Tensor:
+    return torch.stft(x, 8, 4, window=window, center=False, return_complex=True)
+
+
 def _unshuffle(x: Tensor, order: tuple[int, ...]) -> Tensor:
     return x.view(1, 2, 3, 2, 3, 2).permute(order).reshape(1, 8, 3, 3)
 
@@ -113,6 +117,12 @@ def _sums() -> Iterator[PassCase]:
     yield p.fires("euclidean", F.pdist, _X, at=_BOTH)
     yield p.outside("cdist", torch.cdist, _X, X(5, 4))
 
+    p = _pass("ConvertComplexStft", since="1.6")
+    yield p.fires("magnitude", lambda x, w: _spectrum(x, w).abs(), X(2, 32), W(8))
+    yield p.fires("power", lambda x, w: _spectrum(x, w).abs() ** 2, X(2, 32), W(8))
+    yield p.fires("as_real", lambda x, w: torch.view_as_real(_spectrum(x, w)), X(2, 32), W(8))
+    yield p.outside("real_part", lambda x, w: _spectrum(x, w).real, X(2, 32), W(8))
+
     p = _pass("DecomposeEinsum", at="int8")
     yield p.fires("batched", torch.einsum, "bij,bkj->bik", X(2, 3, 4), X(2, 5, 4))
     yield p.outside("matmul", torch.matmul, X(2, 3, 4), X(2, 4, 5))
@@ -169,6 +179,10 @@ def _movement() -> Iterator[PassCase]:
     yield p.fires("matrix", lambda x: (x.diagonal(1), x.diagonal(-1)), _X, at="int8")
     yield p.fires("offsets", lambda x: (x.diagonal(1), x.diagonal(-1, 2, 0)), X(3, 4, 5), at=_BOTH)
     yield p.outside("diag_embed", torch.diag_embed, _X)
+
+    p = _pass("DecomposeEmpty", since="1.6")
+    yield p.fires("overwritten", lambda x: torch.empty(3, 4).copy_(x).abs(), _X, at=_BOTH)
+    yield p.outside("zeros", lambda x: torch.zeros(3, 4).copy_(x).abs(), _X)
 
     p = _pass("DecomposeFill")
     yield p.fires("scalar", lambda x: x + torch.fill(x, 1.5), _X, at=_BOTH)

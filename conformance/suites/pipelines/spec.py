@@ -22,6 +22,7 @@ class PassCase:
     case: Case
     precisions: tuple[str, ...]
     flow: Flow
+    since: str = "0"  # the first version of ExecuTorch that has the pass
 
     def backend(self, precision: str) -> str:
         """The edge passes run under every adapter. The portable one is the cheapest, but cannot quantize."""
@@ -37,6 +38,7 @@ class Pass:
     pipeline: str
     name: str
     at: str
+    since: str = "0"
 
     def fires(self, label: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> PassCase:
         return self._case(True, label, function, args, **kwargs)
@@ -48,5 +50,5 @@ class Pass:
         self, fires: bool, label: str, function: Any, args: Any, /, at: str = "", flow: Flow = "usual", **kwargs: Any
     ) -> PassCase:
         id = f"passes/{self.pipeline}/{self.name}/{'fires' if fires else 'outside'}/{label}"
-        precisions = tuple((at or self.at).split())
-        return PassCase(self.pipeline, self.name, fires, case(id, function, *args, **kwargs), precisions, flow)
+        model, precisions = case(id, function, *args, **kwargs), tuple((at or self.at).split())
+        return PassCase(self.pipeline, self.name, fires, model, precisions, flow, self.since)

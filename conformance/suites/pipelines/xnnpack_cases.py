@@ -36,6 +36,10 @@ def _recognizing() -> Iterator[PassCase]:
     yield p.fires("add_and_mul", lambda x: x * 0.1 + 3, X(3, 4), at="int8")
     yield p.outside("div", lambda x: x / 3, X(3, 4), at="int8")
 
+    p = _pass("RewriteFp16SiluPass", since="1.6")
+    yield p.fires("silu", F.silu, X(3, 4), at="fp16")
+    yield p.outside("float32", F.silu, X(3, 4))
+
     p = _pass("XNNPACKRemoveCloneOpsTransform")
     yield p.fires("between_operators", lambda x: x.sigmoid().clone().abs(), X(3, 4))
     yield p.outside("input_to_output", torch.clone, X(3, 4))
