@@ -8,3 +8,8 @@ class UsageError(Exception):
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """Pass managers wrap the exception that says what is wrong in one that only names the pass."""
+    return root_cause(error.__cause__) if type(error) is Exception and error.__cause__ else error

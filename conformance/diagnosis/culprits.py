@@ -116,8 +116,7 @@ class _Inquiry:
         if step := self.passes.first_wrong:
             return Diagnosis(Part.PASS, f"Given a valid graph, this pass raised {_first(step.detail)}", step.name)
         for step in self.passes.undetermined[:1]:
-            error = step.detail.partition("the graph after it cannot be evaluated: ")[2]
-            if error and self.record.headline.startswith(error):
+            if step.leaves_error(self.record.headline):
                 return Diagnosis(
                     Part.PASS, "Evaluating the graph that this pass leaves gives the same error.", step.name
                 )

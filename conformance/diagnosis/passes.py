@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.errors import first_line
+from edge_cts.conformance.errors import first_line, root_cause
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.preparation import at_precision
 from edge_cts.conformance.harness.stages import Stage
@@ -49,6 +49,14 @@ class PassStep:
     detail: str = ""
     module: str = ""  # that defines the pass
     in_delegate: bool = False
+
+    def leaves_error(self, error: str) -> bool:
+        """Whether evaluating the graph that it left raised this, which the real lowering raised too."""
+        return bool(self.error_after) and error.startswith(self.error_after)
+
+    @property
+    def error_after(self) -> str:
+        return self.detail.partition("the graph after it cannot be evaluated: ")[2]
 
 
 @dataclass(frozen=True)
@@ -111,7 +119,7 @@ def trace_passes(
     try:
         observe_passes(backend, model.module, model.inputs, model.dynamic_shapes, precision, on_pass, on_start)
     except Exception as failure:
-        error = "" if steps and steps[-1].status == "raised" else first_line(_root(failure))
+        error = "" if steps and steps[-1].status == "raised" else first_line(root_cause(failure))
     stages.enter(Stage.JUDGE)
     return PassTrace(steps, error)
 
@@ -133,12 +141,12 @@ class _Judge:
             before = self._behaviour(seen.before)
             if seen.after is None:
                 assert seen.error is not None
-                return True, "raised", first_line(_root(seen.error))
+                return True, "raised", first_line(root_cause(seen.error))
             side = "after"
             after = self._behaviour(seen.after)
             found = compare(before, after)
         except Exception as error:
-            raised = f"it raised {first_line(_root(seen.error))}, but " if seen.error else ""
+            raised = f"it raised {first_line(root_cause(seen.error))}, but " if seen.error else ""
             return fired, "undetermined", f"{raised}the graph {side} it cannot be evaluated: {first_line(error)}"
         unread = self.foreign_metadata & (seen.before.snapshot.metadata_keys | seen.after.snapshot.metadata_keys)
         if unread and found.status == "changed":
@@ -158,8 +166,3 @@ class _Judge:
         if self.latest is None or not self.latest[0].is_like(view):
             self.latest = view, Behaviour(view.program, view.calls)
         return self.latest[1]
-
-
-def _root(error: BaseException) -> BaseException:
-    """Pass managers wrap the exception that says what is wrong in one that only names the pass."""
-    return _root(error.__cause__) if type(error) is Exception and error.__cause__ else error

@@ -20,6 +20,7 @@ from edge_cts.conformance.suites.pipelines.discovery import installed_passes
 PAGE = Path(__file__).parents[2] / "docs" / "pass-coverage.md"
 FIRES = CASES["passes/xnnpack/FuseActivationPass/fires/add_hardtanh"]
 OUTSIDE = CASES["passes/xnnpack/FuseActivationPass/outside/div"]
+UNRUNNABLE = "the graph after it cannot be evaluated: RuntimeError: bad rank"
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +85,9 @@ def test_a_new_pass_shows_as_uncovered():
         (FIRES, [(True, "same")], "", "pass"),
         (FIRES, [(False, "same")], "", "declined"),
         (FIRES, [(True, "undetermined")], "", "invalid"),
+        (FIRES, [(True, "undetermined", UNRUNNABLE)], "RuntimeError: bad rank", "lowering-error"),
+        (FIRES, [(True, "undetermined", UNRUNNABLE)], "RuntimeError: something else", "invalid"),
+        (FIRES, [(True, "undetermined", UNRUNNABLE)], "", "invalid"),
         (FIRES, [(True, "raised")], "", "lowering-error"),
         (OUTSIDE, [(False, "same")], "", "pass"),
         (OUTSIDE, [(True, "changed")], "", "wrong-result"),

@@ -19,7 +19,7 @@ _RUN_AGAIN = {"FoldQDQ", "LayoutTransform"}
 def check_pass(each: PassCase, precision: str) -> Outcome:
     def seen_enough(steps: Sequence[PassStep]) -> bool:
         if steps[-1].status != "same":
-            return True
+            return not steps[-1].error_after  # then only the rest of the lowering can tell whose fault that is
         return each.name not in _RUN_AGAIN and (steps[-1].fired or not each.fires)
 
     backend = with_flow(chosen_adapter(each.backend(precision)), each)
@@ -33,6 +33,8 @@ def outcome_of(each: PassCase, trace: PassTrace) -> Outcome:
         if wrong.status == "raised":
             return Outcome(Verdict.LOWERING_ERROR, f"{each.name} raised {wrong.detail}", metrics=metrics)
         return Outcome(Verdict.WRONG_RESULT, f"{each.name} changed the result: {wrong.detail}", metrics=metrics)
+    if any(step.leaves_error(trace.error) for step in trace.undetermined):
+        return Outcome(Verdict.LOWERING_ERROR, f"{each.name} left a graph that raises {trace.error}", metrics=metrics)
     if trace.undetermined:
         return Outcome(Verdict.INVALID, f"undetermined: {trace.undetermined[0].detail}")
     if trace.error:
