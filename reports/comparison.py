@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from edge_cts.reports.records import Record, Verdict
@@ -32,6 +32,7 @@ class Finding(Enum):
     FAILS_DIFFERENTLY = "Still failing, with another verdict", False
     INCONCLUSIVE = "Too noisy to rule out a slowdown", False
     UNJUDGED = "Invalid in one of the runs", False
+    RESAMPLED = "Changed, but OpInfo's samples differ between versions of torch", False
     REMOVED = "Only in OLD", False
     ADDED = "Only in NEW", False
 
@@ -71,6 +72,8 @@ def compare_runs(old_run: Run, old: Sequence[Record], new_run: Run, new: Sequenc
     # Another seed gives other data, and so other errors.
     factor = drift if old_run.seed == new_run.seed else math.inf
     found = [change for pair in pairs for change in _changes(*pair, factor)]
+    if _release(old_run, "torch") != _release(new_run, "torch"):
+        found = [_resampled(change) if "opinfo" in change.record.tags else change for change in found]
     found += [_added(record) for key, record in after.items() if key not in before]
     found += [_removed(record, new_run) for key, record in before.items() if key not in after]
     found.sort(key=lambda change: (change.record.setup, change.record.id))
@@ -121,6 +124,16 @@ def _drift(better: Record, worse: Record, factor: float) -> str:
     if low.get("sqnr_db", -math.inf) - high.get("sqnr_db", math.inf) > 20 * math.log10(factor):
         return "SQNR against float {0[sqnr_db]:.1f} -> {1[sqnr_db]:.1f} dB"
     return ""
+
+
+def _release(run: Run, package: str) -> str:
+    return run.versions.get(package, "").partition("+")[0]
+
+
+def _resampled(change: Change) -> Change:
+    """The id may stand for another case now, so only a failure that nothing explains counts, as in a new case."""
+    unexplained = change.finding.regression and change.record.verdict.failed and not change.record.known_defect
+    return change if unexplained else replace(change, finding=Finding.RESAMPLED)
 
 
 def _added(record: Record) -> Change:

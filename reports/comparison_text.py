@@ -57,7 +57,8 @@ def _sections(comparison: Comparison, everything: bool) -> Iterator[tuple[str, l
 def _line(change: Change) -> str:
     if change.finding in _NAMES_ITS_CASE:
         return change.description
-    return f"{change.record.id} on {change.record.setup}: {clipped(change.description, 200)}"
+    threads = f", threads: {count:g}" if (count := change.record.key[-1]) else ""
+    return f"{change.record.id} on {change.record.setup}{threads}: {clipped(change.description, 200)}"
 
 
 def _conclusion(comparison: Comparison) -> str:

@@ -105,3 +105,28 @@ def test_the_text_names_versions_and_cases_and_reads_a_folder_of_shards(tmp_path
     assert "executorch 1.5.1 -> 1.6.0" in text and "op/19 on npu fp32 host: pass -> declined" in text
     assert "and 10 more" in text and "30 regressions" in text and "\x1b" not in text
     assert "- `` op/29 on" in call(capsys, "compare", old, tmp_path / "new", "--all", "--format", "markdown").out
+
+
+@pytest.mark.parametrize(
+    ("torch", "new", "expected"),
+    [
+        ("2.13.0", {"verdict": "declined"}, "newly-declined"),
+        ("2.15.0", {"verdict": "declined"}, "resampled"),
+        ("2.15.0", {"verdict": "crash", "known_defect": "old"}, "resampled"),
+        ("2.15.0", {"verdict": "crash"}, "new-failure"),
+    ],
+)
+def test_an_opinfo_id_is_another_case_on_another_torch(tmp_path, capsys, torch, new, expected):
+    old = store(tmp_path / "old", [a_record(tags=["opinfo"])], versions={"torch": "2.13.0+cpu"})
+    new = store(tmp_path / "new", [a_record(tags=["opinfo"], **new)], versions={"torch": torch})
+    result = call(capsys, "compare", old, new, "--format", "json")
+    assert [change["finding"] for change in json.loads(result.out)["changes"]] == [expected]
+    assert result.status == (expected != "resampled")
+
+
+def test_benchmarks_that_differ_only_in_threads_are_told_apart(tmp_path, capsys):
+    def timed(verdict):
+        return [a_record(kind="latency", verdict=verdict, metrics={"threads": count}) for count in (1, 4)]
+
+    text = call(capsys, "compare", store(tmp_path / "old", timed("pass")), store(tmp_path / "new", timed("crash"))).out
+    assert "threads: 1: pass -> crash" in text and "threads: 4: pass -> crash" in text
