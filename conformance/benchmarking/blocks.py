@@ -14,10 +14,10 @@ from torch.utils._pytree import tree_leaves
 
 from edge_cts.conformance.benchmarking.process_state import MemoryWatch, Scheduling, heap_padding, settle_allocator
 from edge_cts.conformance.harness import stages
-from edge_cts.conformance.harness.pipeline import Lowered, Results
+from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.preparation import fresh
 from edge_cts.conformance.harness.stages import Stage
-from edge_cts.reference.judging.expected import Array, Value
+from edge_cts.reference.judging.expected import Array, Results, Value
 
 Calls = Sequence[Sequence[Any]]
 Load = Callable[[], Callable[..., Any]]

@@ -13,10 +13,11 @@ from edge_cts.conformance.benchmarking import counts, figures, profiling
 from edge_cts.conformance.benchmarking.blocks import Block, BlockRequest
 from edge_cts.conformance.harness import timing
 from edge_cts.conformance.harness.isolation import Reply
-from edge_cts.conformance.harness.pipeline import Lowered, Results
+from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.harness.timing import Timing
 from edge_cts.conformance.sources import Address
+from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.records import Record, Verdict
 
 if TYPE_CHECKING:

@@ -13,9 +13,10 @@ from edge_cts.conformance.harness import dependencies, pipeline, stages
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter, describe, load_adapter
 from edge_cts.conformance.harness.cache import LoweringCache
 from edge_cts.conformance.harness.isolation import Executor, ForkServer, InProcess, Job, Limits, Reply
-from edge_cts.conformance.harness.pipeline import Lowered, Results
+from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.operands import W, X, case
 from edge_cts.conformance.sources import Address, cases_in
+from edge_cts.reference.judging.expected import Results
 
 _STARTUP = Limits(seconds=300)
 

@@ -21,10 +21,10 @@ from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.harness.adapters import BackendSpec, needs_of
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.isolation import Limits, Reply
-from edge_cts.conformance.harness.pipeline import Lowered, Results
+from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.settings import HOST, Settings
 from edge_cts.conformance.harness.stages import Stage
-from edge_cts.reference.judging.expected import Value
+from edge_cts.reference.judging.expected import Results, Value
 from edge_cts.reports.runs import TargetInfo
 
 T = TypeVar("T")

@@ -25,12 +25,11 @@ from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.operands import with_arity
 from edge_cts.reference.graphs import module_path
 from edge_cts.reference.judging.compare import judge
-from edge_cts.reference.judging.expected import Expectation, Value
+from edge_cts.reference.judging.expected import Expectation, Results, Value
 from edge_cts.reference.judging.quantized import SQNR_FLOOR_DB, expect_quantized
 from edge_cts.reference.precision import is_quantized
 from edge_cts.reports.records import Verdict
 
-Results = list[list[Value]]  # for each call, the outputs and then every input as the call left it
 _SHOWN_FAULTS = 4
 
 

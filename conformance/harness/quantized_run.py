@@ -9,7 +9,8 @@ from torch.utils._pytree import tree_leaves
 
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.harness.preparation import call_module, fresh, updated_values
-from edge_cts.reference.judging.quantized import Results, has_lone_operator, tie_margins
+from edge_cts.reference.judging.expected import Results
+from edge_cts.reference.judging.quantized import has_lone_operator, tie_margins
 from edge_cts.reference.precision import Arithmetic
 
 

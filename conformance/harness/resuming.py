@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.settings import default_results_folder
+from edge_cts.reports.differences import differing_values
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import RECORDS_FILE, RUN_FILE, Run, UnreadableResults, read_results
 from edge_cts.reports.writing import ResultsWriter, StillRunning, refuse_if_running
@@ -55,7 +56,7 @@ def refuse_if_changed(folder: Path, earlier: Run, run: Run, ignored: frozenset[s
 def differences(earlier: Run, run: Run, ignored: frozenset[str] = frozenset()) -> str:
     """What would make their records incomparable, in words. Empty if nothing would."""
     old, new = (json.loads(each.model_dump_json(include=_COMPARED - ignored)) for each in (earlier, run))
-    found = list(_changes("", old, new))
+    found = [f"{name} was {_brief(then)} and is now {_brief(now)}" for name, then, now in differing_values(old, new)]
     return "; ".join(found[:_SHOWN]) + (f"; and {len(found) - _SHOWN} more" if len(found) > _SHOWN else "")
 
 
@@ -68,14 +69,6 @@ def add_fields(run: Run, **fields: Any) -> None:
 def file_digest(path: Path | str) -> str:
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _changes(name: str, old: Any, new: Any) -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from _changes(f"{name} {key}".strip(), old.get(key), new.get(key))
-    elif old != new:
-        yield f"{name} was {_brief(old)} and is now {_brief(new)}"
 
 
 def _brief(value: Any) -> str:

@@ -19,11 +19,12 @@ from edge_cts.conformance.harness.devices import DeviceProcess, Devices
 from edge_cts.conformance.harness.isolation import Reply
 from edge_cts.conformance.harness.outcomes import after_first_try, kind_of, record_of, with_delegation, without_kernel
 from edge_cts.conformance.harness.packing import settle_together
-from edge_cts.conformance.harness.pipeline import Lowered, Part, Results
+from edge_cts.conformance.harness.pipeline import Lowered, Part
 from edge_cts.conformance.harness.saving import save_failure
 from edge_cts.conformance.harness.settings import HOST, Settings
 from edge_cts.conformance.harness.timing import Timing
 from edge_cts.conformance.sources import Address
+from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import TargetInfo
 

@@ -6,7 +6,8 @@ from urllib.parse import quote
 import numpy as np
 import torch
 
-from edge_cts.conformance.harness.pipeline import Lowered, Results
+from edge_cts.conformance.harness.pipeline import Lowered
+from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.records import Record
 
 

@@ -29,6 +29,9 @@ class Value:
         return cls((real.double() if real.is_floating_point() else real).detach().numpy().copy(), dtype)
 
 
+Results = list[list[Value]]  # for each call, the outputs and then the inputs that are watched for updates
+
+
 @dataclass(frozen=True)
 class Candidates:
     """The values that an index chooses among, along the last axis of `values`, or along `axis`."""

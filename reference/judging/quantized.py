@@ -9,10 +9,8 @@ from torch.fx import Graph, Node
 
 from edge_cts.reference.graphs import base_name, is_quantize_or_dequantize
 from edge_cts.reference.judging import operators
-from edge_cts.reference.judging.expected import Expectation, Expected, Value, rms
+from edge_cts.reference.judging.expected import Expectation, Expected, Results, Value, rms
 from edge_cts.reference.precision import Arithmetic, unit_roundoff
-
-Results = list[list[Value]]
 
 NOISE_FACTOR = 1.5
 SLOPE = 0.01

@@ -15,7 +15,16 @@ from torch.utils._pytree import tree_map_only
 from edge_cts.reference.graphs import base_name, declared_dtype, is_bookkeeping, is_mutating, named_arguments
 from edge_cts.reference.judging import operators, single_op
 from edge_cts.reference.judging.compare import judge
-from edge_cts.reference.judging.expected import NUMPY_NAMES, Array, Candidates, Expectation, Expected, Value, rms
+from edge_cts.reference.judging.expected import (
+    NUMPY_NAMES,
+    Array,
+    Candidates,
+    Expectation,
+    Expected,
+    Results,
+    Value,
+    rms,
+)
 from edge_cts.reference.oracle import Oracle, widened
 from edge_cts.reference.precision import Arithmetic, unit_roundoff
 
@@ -24,7 +33,6 @@ GRAPH_ELEMENT_FACTOR = 64
 _RANDOM_DRAWS = 48
 
 Calls = Sequence[Sequence[Any]]  # the flat inputs of each call
-Results = list[list[Value]]  # for each call, the outputs and then the updated inputs
 
 
 class OracleDisagrees(Exception):

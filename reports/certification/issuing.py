@@ -14,6 +14,7 @@ from edge_cts.reports.certification.manifest import Manifest
 from edge_cts.reports.certification.outcome import record_problems
 from edge_cts.reports.certification.profile import Profile
 from edge_cts.reports.certification.verification import verify
+from edge_cts.reports.differences import differing_values
 from edge_cts.reports.html import Notice, render_html
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import RECORDS_FILE, REPORT_FILE, RUN_FILE, Run, read_results
@@ -107,12 +108,9 @@ def _conditions(run: Run) -> dict[str, Any]:
     return conditions | {"number of shards": int(run.options[_SHARD].partition("/")[2])}
 
 
-def _differences(one: Any, other: Any, *path: str) -> Iterator[str]:
-    if isinstance(one, dict) and isinstance(other, dict):
-        for name in one | other:
-            yield from _differences(one.get(name), other.get(name), *path, name)
-    elif one != other:
-        yield f"{' '.join(path)} is {json.dumps(one)[:100]} in one and {json.dumps(other)[:100]} in the other"
+def _differences(first: dict[str, Any], second: dict[str, Any]) -> Iterator[str]:
+    for name, one, other in differing_values(first, second):
+        yield f"{name} is {json.dumps(one)[:100]} in one and {json.dumps(other)[:100]} in the other"
 
 
 def _lines(records: Sequence[Record]) -> bytes:
