@@ -1,7 +1,7 @@
 """The suite's own work on a case, done before any backend sees it: export, eager PyTorch and the oracle."""
 
 import copy
-from collections import defaultdict
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,26 +41,27 @@ def at_precision(model: Model, backend: Backend, precision: str) -> Model:
     def converted(tensor: torch.Tensor) -> torch.Tensor:
         return arithmetic.rounded(tensor.detach().to(dtype if tensor.dtype == torch.float32 else tensor.dtype))
 
-    for sharers in _weights_by_storage(model.module):
-        first = sharers[0]
-        if _is_plain(first) and (first.dtype, dtype) != (torch.float32, torch.float16):
-            # A backend can be wrong about a view, so each keeps its place in memory. Only model.half() gives it up.
-            whole = converted(first.detach().new_empty(0).set_(first.untyped_storage()))
-            for tensor in sharers:
-                tensor.data = whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-        else:
-            for tensor in sharers:
-                tensor.data = converted(tensor)
+    @functools.cache
+    def whole(storage: torch.UntypedStorage, holding: torch.dtype) -> torch.Tensor:
+        return converted(torch.empty(0, dtype=holding).set_(storage))
+
+    @functools.cache
+    def weight(tensor: torch.Tensor) -> torch.Tensor:
+        """A backend can be wrong about a view, so each keeps its place in memory. Only model.half() gives that up."""
+        if not _is_plain(tensor) or (tensor.dtype, dtype) == (torch.float32, torch.float16):
+            return converted(tensor)
+        memory = whole(tensor.untyped_storage(), tensor.dtype)
+        return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+    for module in model.module.modules():
+        for name, tensor in {**module._parameters, **module._buffers, **vars(module)}.items():
+            if not (isinstance(tensor, torch.Tensor) and tensor.is_floating_point()):
+                continue
+            if tensor._is_view():  # With other data it would still name its old base, which export traces.
+                setattr(module, name, weight(tensor))
+            else:
+                tensor.data = weight(tensor)
     return Model(model.module, tree_map_only(torch.Tensor, converted, list(model.inputs)), model.dynamic_shapes)
-
-
-def _weights_by_storage(root: torch.nn.Module) -> list[list[torch.Tensor]]:
-    groups: dict[object, list[torch.Tensor]] = defaultdict(list)
-    for module in root.modules():
-        for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False), *vars(module).values()):
-            if isinstance(tensor, torch.Tensor) and tensor.is_floating_point():
-                groups[(tensor.untyped_storage(), tensor.dtype) if _is_plain(tensor) else id(tensor)].append(tensor)
-    return list(groups.values())
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:

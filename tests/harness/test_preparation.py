@@ -8,8 +8,13 @@ from edge_cts.conformance.case import Model
 from edge_cts.conformance.harness.preparation import at_precision
 
 
+class Scales(torch.nn.Module):
+    def forward(self, x):
+        return x * self.rows
+
+
 def with_views(whole):
-    module = torch.nn.Module()
+    module = Scales()
     module.register_buffer("rows", whole[2:])
     module.column = torch.nn.Parameter(whole[:, 1])
     module.repeated = whole[0].expand(5, 3)
@@ -34,3 +39,4 @@ def test_at_fp16_each_weight_is_what_half_would_make_it():
     module = at_precision(Model(with_views(whole), [()]), XnnpackBackend(), "fp16").module
     assert places(module)[:2] == places(with_views(whole).half())[:2]
     assert torch.equal(module.rows, whole[2:].half())
+    assert torch.export.export(module, (torch.ones(3).half(),)).module()(torch.ones(3).half()).dtype == torch.float16
