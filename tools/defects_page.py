@@ -12,8 +12,8 @@ _INTRODUCTION = """\
 
 Generated from `conformance/known_defects/` by `python tools/defects_page.py`. The causes are model-labelled: failures
 are grouped by their symptom and by reading the backend's source, and none was confirmed by patching it. All were seen
-on executorch 1.5.1 with torch 2.13.0, on x86-64; those of QNN on the HTP emulator for SM8650.
-Repeat one with `edge-cts run --backend B --precision P --case ID`.
+on x86-64, those of QNN on the HTP emulator for SM8650. "Both" versions are executorch 1.5.1 with torch 2.13.0, and 1.6.0
+with 2.15.0. Repeat one with `edge-cts run --backend B --precision P --case ID`.
 
 The culprit is what the [diagnosis](reducing.md#culprits) finds for one example of the cause; a cause with several
 symptoms can have others. Where no model names one, it is the pass or builder that fails a check of its own.
@@ -45,12 +45,19 @@ def page() -> str:
 
 def _cells(cause: str, entries: list[KnownDefect]) -> list[str]:
     # A model that fails says more to a user than a check of the pass at fault.
-    first = min(entries, key=lambda entry: entry.cases[0].startswith(("passes/", "lowerings/")))
+    first = min(entries, key=lambda entry: (entry.cases[0].startswith(("passes/", "lowerings/")), bool(entry.versions)))
     verdicts = ", ".join(dict.fromkeys(entry.verdict for entry in entries))
-    versions = ", ".join(f"{name} {wanted}" for name, wanted in first.versions.items()) or "any"
     example = f"`{first.cases[0]}`" + (f" at {first.precisions[0]}" if first.precisions else "")
-    summary = " ".join(first.summary.split()) + (" It depends on the machine." if first.machine_dependent else "")
-    return [f"`{cause}`", summary, verdicts, versions, example]
+    told = next(entry.summary for entry in (first, *entries) if entry.summary)
+    summary = " ".join(told.split()) + (" It depends on the machine." if first.machine_dependent else "")
+    return [f"`{cause}`", summary, verdicts, _versions(entries), example]
+
+
+def _versions(entries: list[KnownDefect]) -> str:
+    ranges = {", ".join(f"{name} {wanted}" for name, wanted in entry.versions.items()) for entry in entries}
+    if len(ranges) == 1:
+        return ranges.pop() or "both"
+    return "both, but not in the same cases"
 
 
 def _row(cells: list[str]) -> str:

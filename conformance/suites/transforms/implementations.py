@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from edge_cts.backends.passes.explicit import make_explicit
 from edge_cts.backends.passes.observing import Finished, Observation, observe_passes
 from edge_cts.conformance.case import Model
-from edge_cts.conformance.errors import first_line, root_cause
+from edge_cts.conformance.errors import root_cause
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.preparation import fresh
 from edge_cts.conformance.harness.stages import Stage
@@ -37,7 +37,6 @@ class Step:
     before: ExportedProgram
     calls: Sequence[Sequence[Any]]
     after: Callable[[], ExportedProgram]  # raises if the graph cannot be run
-    later_error: str = ""  # what the rest of the real lowering raised
 
 
 def load(transformation: Transformation, implementation: str) -> Any:
@@ -98,7 +97,6 @@ def _in_the_pipeline(transformation: Transformation, name: str, model: Model) ->
     """XNNPACK's passes run once for each delegate, and so get only what its partitioner lets through."""
     on_whole_model = transformation.backend == "qnn" and transformation.name != "layout"
     seen: list[Observation] = []
-    later_error = ""
 
     def on_start(starting: str) -> bool:
         if on_whole_model and starting == _LAST_BEFORE_PARTITIONING:
@@ -119,17 +117,13 @@ def _in_the_pipeline(transformation: Transformation, name: str, model: Model) ->
     with _lowering(transformation) as (backend, precision):
         try:
             observe_passes(backend, model.module, model.inputs, model.dynamic_shapes, precision, on_pass, on_start)
-        except Exception as failure:
-            if not seen:  # What fails after the pass has run is not, by itself, held against it.
+        except Exception:
+            if not seen:  # What fails after the pass has run is not held against it.
                 raise
-            later_error = first_line(root_cause(failure))
     if seen and (error := seen[-1].error):
         stages.enter(Stage.LOWER)
         raise root_cause(error)
-    return [
-        Step(each.before.program, each.before.calls, partial(getattr, each.after, "program"), later_error)
-        for each in seen
-    ]
+    return [Step(each.before.program, each.before.calls, partial(getattr, each.after, "program")) for each in seen]
 
 
 @contextlib.contextmanager

@@ -47,8 +47,6 @@ def check(case: TransformCase, implementation: str) -> Outcome:
         try:
             after = step.after()
         except Exception as error:
-            if first_line(error) == step.later_error:
-                return Outcome(Verdict.LOWERING_ERROR, f"it left a graph that raises {step.later_error}", ops)
             # Between two passes of a pipeline, that may be a gap in how the suite reads their metadata.
             verdict = Verdict.INVALID if isinstance(loaded, type) else Verdict.WRONG_RESULT
             return Outcome(verdict, f"the transformed graph does not run: {first_line(error)}", ops)
