@@ -12,8 +12,8 @@ _INTRODUCTION = """\
 
 Generated from `conformance/known_defects/` by `python tools/defects_page.py`. The causes are model-labelled: failures
 are grouped by their symptom and by reading the backend's source, and none was confirmed by patching it. All were seen
-on x86-64, those of QNN on the HTP emulator for SM8650. "Both" versions are executorch 1.5.1 with torch 2.13.0, and 1.6.0
-with 2.15.0. Repeat one with `edge-cts run --backend B --precision P --case ID`.
+on x86-64, those of QNN on the HTP emulator for SM8650. "Both" versions are executorch 1.5.1 with torch 2.13.0, and
+1.6.0 with 2.15.0. Repeat one with `edge-cts run --backend B --precision P --case ID`.
 
 The culprit is what the [diagnosis](reducing.md#culprits) finds for one example of the cause; a cause with several
 symptoms can have others. Where no model names one, it is the pass or builder that fails a check of its own.

@@ -3,11 +3,12 @@
 python tools/diagnose_defects.py [--backend B] [--again PATTERN ...]
 
 Only causes that have no entry are run, and those whose name or culprit matches a pattern of --again, such as
-'undetermined' or '*'. Then run tools/defects_page.py.
+'undetermined' or '*'. A cause that the installed ExecuTorch lacks is left as it is. Then run tools/defects_page.py.
 """
 
 import argparse
 import fnmatch
+import importlib.metadata
 import json
 import re
 from collections import defaultdict
@@ -118,8 +119,10 @@ def main() -> None:
 
     with ExitStack() as stack:
         examiner = Examiner(stack)
-        for (backend, cause), entries in causes.items():
-            if backend not in BACKENDS or arguments.backend not in (None, backend):
+        installed = {"executorch": importlib.metadata.version("executorch")}
+        for (backend, cause), of_any_version in causes.items():
+            entries = [entry for entry in of_any_version if entry.holds_for(installed)]
+            if not entries or backend not in BACKENDS or arguments.backend not in (None, backend):
                 continue
             earlier = found[backend].get(cause)
             if not earlier or any(fnmatch.filter([cause, earlier["culprit"]], each) for each in arguments.again):
