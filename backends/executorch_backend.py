@@ -1,11 +1,11 @@
 """What the adapters of all ExecuTorch delegates share."""
 
 import copy
+import importlib
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-import executorch.kernels.quantized  # noqa: F401  Registers the kernels of undelegated quantize and dequantize.
 import torch
 from executorch.exir import (
     EdgeCompileConfig,
@@ -28,6 +28,10 @@ from edge_cts.backends.targets.protocol import PTE, SIGNATURE
 from edge_cts.reference.precision import is_quantized
 
 __all__ = ["ExecuTorchBackend"]
+
+# The kernels of undelegated quantize and dequantize. They must follow the runtime: loaded before it, on executorch 1.6
+# they make XNNPACK compute otherwise than it does in a C++ program.
+importlib.import_module("executorch.kernels.quantized")
 
 
 class ExecuTorchBackend(Backend):
