@@ -12,4 +12,6 @@ def first_line(error: BaseException) -> str:
 
 def root_cause(error: BaseException) -> BaseException:
     """Pass managers wrap the exception that says what is wrong in one that only names the pass."""
-    return root_cause(error.__cause__) if type(error) is Exception and error.__cause__ else error
+    while type(error) is Exception and isinstance(error.__cause__, Exception):
+        error = error.__cause__
+    return error

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import psutil
 
 from edge_cts.backends.base import Unavailable
-from edge_cts.conformance.errors import UsageError, first_line
+from edge_cts.conformance.errors import UsageError, first_line, root_cause
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.stages import Stage
 
@@ -70,10 +70,7 @@ def attempt(job: Job, on_stage: stages.Listener | None = None) -> Reply:
     try:
         reply.value = job()
     except Exception as error:
-        cause = error
-        # Pass managers wrap the exception that says what is wrong in one that only names the pass.
-        while type(cause) is Exception and isinstance(cause.__cause__, Exception):
-            cause = cause.__cause__
+        cause = root_cause(error)
         reply.error, reply.error_type = first_line(cause), type(cause).__name__
         reply.trace = "".join(traceback.format_exception(error, limit=-6))
         reply.refusal = error if isinstance(error, UsageError | Unavailable) else None

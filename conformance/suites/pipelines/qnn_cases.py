@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edge_cts.conformance.operands import Operand, W, X
-from edge_cts.conformance.suites.pipelines.spec import Pass, PassCase
+from edge_cts.conformance.operands import W, X
+from edge_cts.conformance.suites.pipelines.spec import Pass, PassCase, norm_statistics
 
 _pass = partial(Pass, "qnn", at="fp16")
 _X, _IMAGE, _KERNEL, _SEQUENCE = X(3, 4), X(2, 4, 5, 6), W(4, 4, 3, 3), X(2, 4, 8)
@@ -24,10 +24,6 @@ def _requantized(x: Tensor, scale: float) -> Tensor:
         return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *parameters), *parameters)  # type: ignore[no-any-return]
 
     return rounded(rounded(rounded(rounded(x, 0.03).abs(), 0.03), scale).neg(), scale)
-
-
-def _statistics() -> list[Operand]:
-    return [W(4), W(4).uniform(0.5, 2), W(4), W(4)]
 
 
 def _conv_norm(x: Tensor, w: Tensor, statistics: list[Tensor], conv: Callable[..., Tensor] = F.conv2d) -> Tensor:
@@ -96,12 +92,12 @@ def _types_and_shapes() -> Iterator[PassCase]:
     yield p.outside("one_element_stride", F.conv2d, _IMAGE, _KERNEL, stride=[2])
 
     p = _pass("FuseBatchNormWithConv", since="1.6")
-    yield p.fires("conv", _conv_norm, _IMAGE, _KERNEL, _statistics())
-    yield p.fires("conv1d", _conv_norm, _SEQUENCE, W(4, 4, 3), _statistics(), F.conv1d)
-    yield p.fires("shared_weight", _two_norms, _IMAGE, _KERNEL, _statistics(), _statistics())
-    yield p.outside("deconv", _conv_norm, _IMAGE, _KERNEL, _statistics(), F.conv_transpose2d)
+    yield p.fires("conv", _conv_norm, _IMAGE, _KERNEL, norm_statistics())
+    yield p.fires("conv1d", _conv_norm, _SEQUENCE, W(4, 4, 3), norm_statistics(), F.conv1d)
+    yield p.fires("shared_weight", _two_norms, _IMAGE, _KERNEL, norm_statistics(), norm_statistics())
+    yield p.outside("deconv", _conv_norm, _IMAGE, _KERNEL, norm_statistics(), F.conv_transpose2d)
     yield p.outside(
-        "second_reader", lambda x, w, s: (F.batch_norm(y := F.conv2d(x, w), *s), y), _IMAGE, _KERNEL, _statistics()
+        "second_reader", lambda x, w, s: (F.batch_norm(y := F.conv2d(x, w), *s), y), _IMAGE, _KERNEL, norm_statistics()
     )
 
     p = _pass("FuseConsecutiveReshape", since="1.6")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.operands import case
+from edge_cts.conformance.operands import Operand, W, case
 
 # How the model reaches the pass. Some passes are for graphs that today's usual flow no longer makes.
 #   usual    the adapter's own lowering
@@ -52,3 +52,8 @@ class Pass:
         id = f"passes/{self.pipeline}/{self.name}/{'fires' if fires else 'outside'}/{label}"
         model, precisions = case(id, function, *args, **kwargs), tuple((at or self.at).split())
         return PassCase(self.pipeline, self.name, fires, model, precisions, flow, self.since)
+
+
+def norm_statistics(channels: int = 4) -> list[Operand]:
+    """A batch norm's mean, variance, weight and bias."""
+    return [W(channels), W(channels).uniform(0.5, 2), W(channels), W(channels)]

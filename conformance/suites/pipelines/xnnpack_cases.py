@@ -7,15 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edge_cts.conformance.operands import Operand, W, X
-from edge_cts.conformance.suites.pipelines.spec import Pass, PassCase
+from edge_cts.conformance.operands import W, X
+from edge_cts.conformance.suites.pipelines.spec import Pass, PassCase, norm_statistics
 
 _pass = partial(Pass, "xnnpack", at="fp32")
 _IMAGE, _KERNEL = X(2, 4, 5, 6), W(4, 4, 3, 3)
-
-
-def _statistics(channels: int = 4) -> list[Operand]:
-    return [W(channels), W(channels).uniform(0.5, 2), W(channels), W(channels)]
 
 
 def _norm(x: Tensor, statistics: list[Tensor]) -> Tensor:
@@ -85,21 +81,25 @@ def _fusing() -> Iterator[PassCase]:
         return conv_norm(x, w, first), conv_norm(-x, w, second)
 
     p = _pass("FuseBatchNormPass")
-    yield p.fires("conv", conv_norm, _IMAGE, _KERNEL, _statistics(), at="fp32 fp16")
-    yield p.fires("linear", linear_norm, X(3, 5), W(4, 5), _statistics())
-    yield p.fires("deconv", deconv_norm, _IMAGE, W(4, 3, 2, 2), _statistics(3), 1)
-    yield p.fires("grouped_deconv", deconv_norm, _IMAGE, W(4, 2, 2, 2), _statistics(), 2)
-    yield p.fires("shared_weight", shared, _IMAGE, _KERNEL, _statistics(), _statistics())
-    yield p.outside("other_axis", linear_norm, X(2, 4, 5), W(4, 5), _statistics())
+    yield p.fires("conv", conv_norm, _IMAGE, _KERNEL, norm_statistics(), at="fp32 fp16")
+    yield p.fires("linear", linear_norm, X(3, 5), W(4, 5), norm_statistics())
+    yield p.fires("deconv", deconv_norm, _IMAGE, W(4, 3, 2, 2), norm_statistics(3), 1)
+    yield p.fires("grouped_deconv", deconv_norm, _IMAGE, W(4, 2, 2, 2), norm_statistics(), 2)
+    yield p.fires("shared_weight", shared, _IMAGE, _KERNEL, norm_statistics(), norm_statistics())
+    yield p.outside("other_axis", linear_norm, X(2, 4, 5), W(4, 5), norm_statistics())
     yield p.outside(
-        "second_reader", lambda x, w, s: _with_source(_norm(y := F.conv2d(x, w), s), y), _IMAGE, _KERNEL, _statistics()
+        "second_reader",
+        lambda x, w, s: _with_source(_norm(y := F.conv2d(x, w), s), y),
+        _IMAGE,
+        _KERNEL,
+        norm_statistics(),
     )
 
     p = _pass("DecomposeBatchNorm")
-    yield p.fires("image", _norm, _IMAGE, _statistics(), at="fp32 fp16")
-    yield p.fires("sequence", _norm, X(2, 4, 7), _statistics())
-    yield p.fires("twice", lambda x, s, t: _norm(_norm(x, s), t), _IMAGE, _statistics(), _statistics())
-    yield p.outside("already_folded", conv_norm, _IMAGE, _KERNEL, _statistics())
+    yield p.fires("image", _norm, _IMAGE, norm_statistics(), at="fp32 fp16")
+    yield p.fires("sequence", _norm, X(2, 4, 7), norm_statistics())
+    yield p.fires("twice", lambda x, s, t: _norm(_norm(x, s), t), _IMAGE, norm_statistics(), norm_statistics())
+    yield p.outside("already_folded", conv_norm, _IMAGE, _KERNEL, norm_statistics())
 
     p = _pass("FuseActivationPass")
     yield p.fires("conv_relu", lambda x, w: F.conv2d(x, w).relu(), _IMAGE, _KERNEL)
