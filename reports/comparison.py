@@ -131,9 +131,9 @@ def _release(run: Run, package: str) -> str:
 
 
 def _resampled(change: Change) -> Change:
-    """The id may stand for another case now, so only a failure that nothing explains counts, as in a new case."""
-    unexplained = change.finding.regression and change.record.verdict.failed and not change.record.known_defect
-    return change if unexplained else replace(change, finding=Finding.RESAMPLED)
+    """The id may stand for another case now, but most do not, so a new failure still counts."""
+    new_failure = change.finding.regression and change.record.verdict.failed
+    return change if new_failure else replace(change, finding=Finding.RESAMPLED)
 
 
 def _added(record: Record) -> Change:

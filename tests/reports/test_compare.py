@@ -112,7 +112,7 @@ def test_the_text_names_versions_and_cases_and_reads_a_folder_of_shards(tmp_path
     [
         ("2.13.0", {"verdict": "declined"}, "newly-declined"),
         ("2.15.0", {"verdict": "declined"}, "resampled"),
-        ("2.15.0", {"verdict": "crash", "known_defect": "old"}, "resampled"),
+        ("2.15.0", {"verdict": "crash", "known_defect": "old"}, "new-failure"),
         ("2.15.0", {"verdict": "crash"}, "new-failure"),
     ],
 )
