@@ -104,6 +104,12 @@ class Backend(ABC):
     no_kernel_message: ClassVar[str | None] = None  # a regular expression for how it says so, if it does not delegate
     slow_to_lower: ClassVar[bool] = False  # its standard level is the core subset, as at quantized precisions
     packs: ClassVar[bool] = False  # it may be given several independent cases as one module
+    # Its lowering depends on nothing but the files that Python opens or loads. A subclass must say so again.
+    cacheable: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
+        cls.cacheable = vars(cls).get("cacheable", False)
 
     def __init__(self, options: Mapping[str, str] | None = None) -> None:
         self.options = {**self.default_options, **(options or {})}

@@ -14,6 +14,7 @@ class PortableBackend(ExecuTorchBackend):
     delegates = False
     no_kernel_message = r"Missing operator|Missing out variants|Unhandled dtype \w+ for"
     packs = True
+    cacheable = True
 
     def partitioners(self, precision: str) -> Sequence[Any]:
         return []

@@ -21,6 +21,7 @@ class QnnBackend(ExecuTorchBackend):
     allowances = frozenset({Allowance.FLUSH_SUBNORMALS, Allowance.FP16_FLOATS})
     packages = (*ExecuTorchBackend.packages, "onnxruntime-qnn")
     slow_to_lower = True
+    cacheable = True
     emulated = True
     emulation_note = "QNN's real compiler, run on Qualcomm's x86 HTP emulator and not on a device."
     fp16_dtype = torch.float32  # the HTP takes a float32 model and runs it in fp16

@@ -17,6 +17,7 @@ class XnnpackBackend(ExecuTorchBackend):
     precisions = ("fp32", "fp16", "int8", "int8-dynamic")
     allowances = frozenset({Allowance.FP16_ACCUMULATION, Allowance.FLUSH_SUBNORMALS})
     packs = True
+    cacheable = True
 
     def partitioners(self, precision: str) -> Sequence[Any]:
         return [XnnpackPartitioner()]

@@ -5,6 +5,10 @@ class UsageError(Exception):
     """Shown as one line, with exit status 2."""
 
 
+class SuiteError(Exception):
+    """The suite's own code raised, died or ran out of memory. That is no verdict on a case or a backend."""
+
+
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__

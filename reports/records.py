@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, field_validator
 Kind = Literal["execution", "pass", "lowering", "latency"]
 Blame = Literal["backend", "quantizer", "fallback", "unknown"]
 
+ARRIVED_QUANTIZED = "arrived-quantized"  # the tag of a model that its owner quantized
+
 
 class Verdict(StrEnum):
     PASS = "pass"
@@ -62,6 +64,7 @@ class Record(BaseModel):
     metrics: dict[str, float] = {}
     command: str | None = None
     known_defect: str | None = None
+    cached: bool = False  # the lowering came from the cache; the program was run anew
 
     @field_validator("metrics", mode="before")
     @classmethod

@@ -33,6 +33,8 @@ class BackendInfo(BaseModel):
     no_kernel_message: str | None = None
     slow_to_lower: bool = False
     packs: bool = False
+    cacheable: bool = False
+    catalogue_settings: list[str] = []  # beyond the documented flow; a user's model gets only those that it states
 
 
 class TargetInfo(BaseModel):

@@ -74,6 +74,7 @@ def describe(spec: BackendSpec) -> BackendInfo:
         no_kernel_message=backend.no_kernel_message,
         slow_to_lower=backend.slow_to_lower,
         packs=backend.packs,
+        cacheable=backend.cacheable,
     )
 
 
