@@ -1,8 +1,10 @@
 """What an adapter implements, and what it hands back."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,6 +15,7 @@ from edge_cts.reference.precision import Allowance
 __all__ = [
     "Allowance",
     "Backend",
+    "ExportSetting",
     "Inexpressible",
     "Node",
     "Platform",
@@ -39,6 +42,14 @@ class Unavailable(Exception):
 
 class Inexpressible(Exception):
     """Raised by `lower` when the front end, and not the backend, cannot express a case. The verdict is `invalid`."""
+
+
+class ExportSetting(StrEnum):
+    """The closed list of departures from ExecuTorch's documented flow, each spelt as ExecuTorch spells it."""
+
+    INITIALIZED_BUFFERS = "InitializedMutableBufferPass"
+    BUFFERS_OUTSIDE = "skip_mutable_buffer"
+    NO_VERIFIER = "_check_ir_validity=False"
 
 
 @dataclass(frozen=True)
@@ -106,6 +117,9 @@ class Backend(ABC):
     packs: ClassVar[bool] = False  # it may be given several independent cases as one module
     # Its lowering depends on nothing but the files that Python opens or loads. A subclass must say so again.
     cacheable: ClassVar[bool] = False
+    # Those that `lower` heeds. The suite's cases get them all, and a user's model only those that it states.
+    catalogue_settings: ClassVar[frozenset[ExportSetting]] = frozenset()
+    _stated_settings: frozenset[ExportSetting] | None = None
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -118,6 +132,21 @@ class Backend(ABC):
     def benchmark_options(self) -> Mapping[str, str]:
         """Defaults that replace `default_options` when latency is measured."""
         return {}
+
+    @property
+    def export_settings(self) -> frozenset[ExportSetting]:
+        """Those that `lower` is to apply to the model in hand."""
+        stated = self._stated_settings
+        return self.catalogue_settings if stated is None else self.catalogue_settings & stated
+
+    @contextlib.contextmanager
+    def with_settings(self, stated: frozenset[ExportSetting] | None) -> Iterator[None]:
+        """For the harness to put around `lower`. None stands for the catalogue's."""
+        outer, self._stated_settings = self._stated_settings, stated
+        try:
+            yield
+        finally:
+            self._stated_settings = outer
 
     def prepare(self) -> None:  # noqa: B027
         """Load what is needed, once a process. Raise Unavailable, or ValueError for a bad option."""

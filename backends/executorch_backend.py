@@ -22,7 +22,7 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
-from edge_cts.backends.base import Backend, Platform, Program, Runnable, TargetNeeds
+from edge_cts.backends.base import Backend, ExportSetting, Platform, Program, Runnable, TargetNeeds
 from edge_cts.backends.provenance import label_sources, lowered_nodes
 from edge_cts.backends.targets.protocol import PTE, SIGNATURE
 from edge_cts.reference.precision import is_quantized
@@ -39,6 +39,10 @@ class ExecuTorchBackend(Backend):
 
     packages: ClassVar[Sequence[str]] = ("executorch", "torchao")
     fallback: ClassVar[str | None] = "portable"
+    # The catalogue is about kernels: its state starts at random, and has dtypes that only the verifier refuses.
+    catalogue_settings: ClassVar[frozenset[ExportSetting]] = frozenset(
+        {ExportSetting.INITIALIZED_BUFFERS, ExportSetting.NO_VERIFIER}
+    )
     edge_pass: Callable[[ExportedProgram], ExportedProgram] | None = None  # run on the edge program, before delegation
 
     def partitioners(self, precision: str) -> Sequence[Any]:
@@ -49,8 +53,7 @@ class ExecuTorchBackend(Backend):
 
     def to_edge(self, program: ExportedProgram, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str) -> Any:
         """Give an EdgeProgramManager whose delegates are in place."""
-        # The verifier knows no quantized operators, and refuses dtypes that the kernels do take.
-        config = EdgeCompileConfig(_check_ir_validity=False)
+        config = EdgeCompileConfig(_check_ir_validity=ExportSetting.NO_VERIFIER not in self.export_settings)
         partitioners = list(self.partitioners(precision))
         if self.edge_pass is None:
             return to_edge_transform_and_lower(program, partitioner=partitioners, compile_config=config)
@@ -60,6 +63,7 @@ class ExecuTorchBackend(Backend):
             edge = edge.to_backend(partitioner)
         return edge
 
+    @torch.no_grad()
     def export(
         self, module: torch.nn.Module, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str
     ) -> tuple[ExportedProgram, GraphModule | None]:
@@ -71,6 +75,7 @@ class ExecuTorchBackend(Backend):
         quantized = _quantize(program, self.quantizer(precision), inputs)
         return torch.export.export(copy.deepcopy(quantized), inputs, dynamic_shapes=dynamic_shapes), quantized
 
+    @torch.no_grad()
     def lower(self, module: torch.nn.Module, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str) -> Program:
         program, quantized = self.export(module, inputs, dynamic_shapes, precision)
         edge = self.to_edge(program, inputs, dynamic_shapes, precision)
@@ -80,7 +85,8 @@ class ExecuTorchBackend(Backend):
         # ExecuTorch documents that it drops the initial value of a mutated buffer unless told to keep it.
         updated = set(signature.buffers_to_mutate.values())
         mutated = [name for name, target in signature.inputs_to_buffers.items() if target in updated]
-        config = ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(mutated)] if mutated else [])
+        keeps = mutated and ExportSetting.INITIALIZED_BUFFERS in self.export_settings
+        config = ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(mutated)] if keeps else [])
         files = {PTE: bytes(edge.to_executorch(config).buffer), SIGNATURE: json.dumps(described).encode()}
         return Program("pte", files, nodes, quantized)
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from edge_cts.backends.base import Allowance, Platform, TargetNeeds, Unavailable
+from edge_cts.backends.base import Allowance, ExportSetting, Platform, TargetNeeds, Unavailable
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
 from edge_cts.backends.qnn_sdk import htp_needs, load_sdk
 
@@ -20,6 +20,8 @@ class QnnBackend(ExecuTorchBackend):
     default_options = MappingProxyType({"soc": "SM8650"})
     allowances = frozenset({Allowance.FLUSH_SUBNORMALS, Allowance.FP16_FLOATS})
     packages = (*ExecuTorchBackend.packages, "onnxruntime-qnn")
+    # Its own flow turns the verifier off. A buffer that the delegate owns cannot be given an initial value.
+    catalogue_settings = frozenset({ExportSetting.INITIALIZED_BUFFERS, ExportSetting.BUFFERS_OUTSIDE})
     slow_to_lower = True
     cacheable = True
     emulated = True
@@ -47,9 +49,9 @@ class QnnBackend(ExecuTorchBackend):
         options = utils.generate_htp_compiler_spec(use_fp16=precision == "fp16")
         specs = utils.generate_qnn_executorch_compiler_spec(soc_model=self._soc(), backend_options=options)
         module = program.module(check_guards=False)
-        # A buffer that the delegate owns starts as garbage, since its initial value cannot be stored.
+        outside = ExportSetting.BUFFERS_OUTSIDE in self.export_settings
         return utils.to_edge_transform_and_lower_to_qnn(
-            module, inputs, specs, dynamic_shapes=dynamic_shapes, skip_mutable_buffer=True
+            module, inputs, specs, dynamic_shapes=dynamic_shapes, skip_mutable_buffer=outside
         )
 
     def target_needs(self, platform: Platform) -> TargetNeeds | None:

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.export import ExportedProgram
 
+from edge_cts.backends.base import ExportSetting
 from edge_cts.conformance.checks import Level
 from edge_cts.reference.precision import is_quantized
 
@@ -22,6 +24,14 @@ class Model:
     module: torch.nn.Module
     inputs: Sequence[tuple[Any, ...]]  # one tuple for each call; the first is used to export and calibrate
     dynamic_shapes: Any = None
+    # Those that a user's model states. The suite's own cases have None, and get all that the adapter heeds.
+    settings: frozenset[ExportSetting] | None = None
+    other_inputs: bool = False  # the harness adds calls with the values and sizes that `inputs` leave untried
+    origin: ExportedProgram | None = None  # if it came as a program: that alone knows which dimensions go together
+
+    @property
+    def is_users(self) -> bool:
+        return self.settings is not None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import functools
 import importlib.util
 import sys
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from edge_cts.backends.base import ExportSetting
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.errors import UsageError, first_line
-from edge_cts.conformance.operands import with_arity
+from edge_cts.conformance.model_inputs import BadInputs, arguments_of, from_module, from_program
+from edge_cts.conformance.prequantized import register_quantized_operators
 
 HUGGING_FACE = "hf:"
 
@@ -40,6 +41,17 @@ def model_case(model: str) -> Case:
     return Case(path.stem, functools.partial(reader, path), tags=tags)
 
 
+def users_case(model: str, settings: Collection[ExportSetting] = ()) -> Case:
+    """Lowered by the documented flow, even if the catalogue has it too, but for these settings and its own."""
+    case = model_case(model)
+
+    def build(rng: np.random.Generator) -> Model:
+        built = case.build(rng)
+        return replace(built, settings=frozenset({*(built.settings or ()), *settings}))
+
+    return replace(case, build=build)
+
+
 def _read_python(path: Path, rng: np.random.Generator) -> Model:
     def attempt(what: str, action: Callable[[], Any]) -> Any:
         try:
@@ -53,18 +65,38 @@ def _read_python(path: Path, rng: np.random.Generator) -> Model:
     names = attempt("importing it", lambda: _import_file(path))
     if not callable(names.get("build")):
         raise UsageError(f"{path}: it defines no build()")
-    match built := attempt("build()", names["build"]):
-        case (torch.nn.Module() as module, tuple() | list() as inputs):
-            calls = [tuple(inputs)]
-        case _:
-            raise UsageError(f"{path}: build() must return (module, tuple of inputs), not {_describe(built)}")
+    built = attempt("build()", names["build"])
     later = attempt("later_inputs()", names.get("later_inputs", list))
-    if not isinstance(later, list | tuple) or not all(
-        isinstance(call, tuple | list) and len(call) == len(calls[0]) for call in later
-    ):
-        raise UsageError(f"{path}: later_inputs() must return a list of tuples of {len(calls[0])} inputs each")
     dynamic_shapes = attempt("dynamic_shapes()", names.get("dynamic_shapes", lambda: None))
-    return Model(module, [*calls, *map(tuple, later)], dynamic_shapes)
+    if not isinstance(other_inputs := names.get("OTHER_INPUTS", True), bool):
+        raise UsageError(f"{path}: OTHER_INPUTS must be True or False")
+    try:
+        model = _model_of(built, later, dynamic_shapes)
+    except BadInputs as error:
+        raise UsageError(f"{path}: {error}") from error
+    return replace(model, settings=_settings(path, names.get("EXPORT_SETTINGS", ())), other_inputs=other_inputs)
+
+
+def _model_of(built: Any, later: Any, dynamic_shapes: Any) -> Model:
+    match built:
+        case ExportedProgram() if dynamic_shapes is not None:
+            raise BadInputs("an exported program has its own dynamic dimensions, so leave out dynamic_shapes()")
+        case ExportedProgram():
+            return from_program(built, later)
+        case (torch.nn.Module() as module, tuple() | list() | Mapping() as inputs):
+            return from_module(module, arguments_of(module, inputs), later, dynamic_shapes)
+        case (torch.nn.Module() as module, tuple() | list() as args, Mapping() as kwargs):
+            return from_module(module, (tuple(args), dict(kwargs)), later, dynamic_shapes)
+    raise BadInputs(f"build() must return (module, tuple or dict of inputs), not {_describe(built)}")
+
+
+def _settings(path: Path, stated: Any) -> frozenset[ExportSetting]:
+    choices = ", ".join(f'"{each}"' for each in ExportSetting)
+    if not isinstance(stated, list | tuple | set | frozenset):
+        raise UsageError(f"{path}: EXPORT_SETTINGS must be a list, which may hold {choices}")
+    if unknown := [each for each in stated if each not in list(ExportSetting)]:
+        raise UsageError(f"{path}: EXPORT_SETTINGS holds {unknown[0]!r}; known are {choices}")
+    return frozenset(map(ExportSetting, stated))
 
 
 def _import_file(path: Path) -> dict[str, Any]:
@@ -87,44 +119,13 @@ def _describe(value: Any) -> str:
 def _read_pt2(path: Path, rng: np.random.Generator) -> Model:
     if not zipfile.is_zipfile(path):
         raise UsageError(f"{path}: it is truncated, or was not written by torch.export.save")
+    register_quantized_operators()
     try:
         with path.open("rb") as file:
             program = torch.export.load(file)
     except Exception as error:
         raise UsageError(f"{path}: torch.export.load cannot read it, so it is damaged or of another kind") from error
-    if program.example_inputs is None:
-        raise UsageError(f"{path}: it holds no example inputs; set program.example_inputs before saving it")
-    inputs, structure = tree_flatten(program.example_inputs)
-    module = with_arity(_Positional, len(inputs))(program.module(check_guards=False), structure)
-    return Model(module, [tuple(inputs)], _dynamic_shapes(program))
-
-
-class _Positional(torch.nn.Module):
-    """Takes flat inputs in place of a program's positional and keyword ones."""
-
-    def __init__(self, model: torch.nn.Module, structure: Any) -> None:
-        super().__init__()
-        self.model, self.training = model, False
-        self.unflatten = functools.partial(tree_unflatten, treespec=structure)
-
-    def forward(self, *inputs: Any) -> Any:
-        args, kwargs = self.unflatten(inputs)
-        return tree_leaves(self.model(*args, **kwargs))
-
-
-def _dynamic_shapes(program: ExportedProgram) -> Any:
-    """The dimensions that were dynamic when it was exported, with their ranges."""
-
-    def dim(size: torch.SymInt) -> Any:
-        limits = program.range_constraints.get(size.node.expr)
-        if limits is None:
-            return torch.export.Dim.AUTO
-        return torch.export.Dim.AUTO(min=int(limits.lower), max=int(limits.upper) if limits.upper.is_Integer else None)
-
-    placeholders = zip(program.graph_signature.input_specs, program.graph.nodes, strict=False)
-    values = [node.meta.get("val") for spec, node in placeholders if spec.kind is InputKind.USER_INPUT]
-    shapes = [
-        {axis: dim(size) for axis, size in enumerate(getattr(value, "shape", ())) if isinstance(size, torch.SymInt)}
-        for value in values
-    ]
-    return tuple(shape or None for shape in shapes) if any(shapes) else None
+    try:
+        return replace(from_program(program), settings=frozenset(), other_inputs=True)
+    except BadInputs as error:
+        raise UsageError(f"{path}: {error}") from error

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -166,13 +167,17 @@ class _Function(torch.nn.Module):
 
 
 @functools.cache
-def with_arity(module_class: Any, arity: int) -> Any:
-    """A subclass whose `forward(*inputs)` shows named arguments, which is what `dynamic_shapes` is matched against."""
+def with_arity(module_class: Any, arity: int, hints: tuple[str, ...] = ()) -> Any:
+    """A subclass whose `forward(*inputs)` shows named arguments, which is what `dynamic_shapes` is matched against.
+
+    `hints` are what the inputs were called, and become part of those names.
+    """
 
     def forward(self: torch.nn.Module, *inputs: Any) -> Any:
         return module_class.forward(self, *inputs)
 
-    names = ["self", *(f"x{position}" for position in range(arity))]
+    endings = [re.sub(r"\W", "_", f"_{hint}", flags=re.ASCII) for hint in hints] or [""] * arity
+    names = ["self", *(f"x{position}{ending}" for position, ending in enumerate(endings))]
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     forward.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])  # type: ignore[attr-defined]
     return type(module_class.__name__, (module_class,), {"forward": forward})

@@ -7,9 +7,10 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from edge_cts.backends.base import ExportSetting
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.errors import UsageError, first_line
-from edge_cts.conformance.model_files import model_case
+from edge_cts.conformance.model_files import users_case
 
 CATALOGUE = "edge_cts.conformance.catalogue"
 WORKLOADS = "edge_cts.conformance.workloads"
@@ -20,9 +21,10 @@ class Address:
     id: str
     module: str | None = CATALOGUE
     model: str | None = None  # as given to `check`
+    settings: tuple[ExportSetting, ...] = ()  # for that model, beyond those that it states
 
     def case(self) -> Case:
-        return model_case(self.model) if self.model else cases_in(str(self.module))[self.id]
+        return users_case(self.model, self.settings) if self.model else cases_in(str(self.module))[self.id]
 
 
 @functools.cache

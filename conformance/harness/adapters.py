@@ -2,12 +2,13 @@
 
 import functools
 import importlib.metadata
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 from edge_cts.backends import registry
-from edge_cts.backends.base import Backend, Platform, TargetNeeds
+from edge_cts.backends.base import Backend, ExportSetting, Platform, TargetNeeds
 from edge_cts.conformance.errors import UsageError
 from edge_cts.reference.precision import PRECISIONS, Allowance, Arithmetic
 from edge_cts.reports.runs import BackendInfo
@@ -75,6 +76,7 @@ def describe(spec: BackendSpec) -> BackendInfo:
         slow_to_lower=backend.slow_to_lower,
         packs=backend.packs,
         cacheable=backend.cacheable,
+        catalogue_settings=sorted(backend.catalogue_settings),
     )
 
 
@@ -95,6 +97,17 @@ def _unprepared(spec: BackendSpec) -> Backend:
         backend = registry.create(spec.name, dict(spec.options))
     except (ValueError, TypeError) as error:
         raise UsageError(f"backend {spec.name}: {error}") from error
-    if spec.allowances:
-        vars(backend)["allowances"] = frozenset({*backend.allowances, *spec.allowances})
+    allowances = _among(Allowance, "allowances", backend, spec)
+    vars(backend)["allowances"] = allowances | frozenset(spec.allowances)
+    vars(backend)["catalogue_settings"] = _among(ExportSetting, "catalogue_settings", backend, spec)
     return backend
+
+
+def _among(known: type[StrEnum], attribute: str, backend: Backend, spec: BackendSpec) -> frozenset[StrEnum]:
+    """What an adapter declares from a closed list. Anything else would be recorded as if it had been heeded."""
+    declared, choices = getattr(backend, attribute), ", ".join(known)
+    if isinstance(declared, str) or not isinstance(declared, Collection):
+        raise UsageError(f"backend {spec.name}: {attribute} must be a set, not {declared!r}; it may hold {choices}")
+    if unknown := sorted(repr(each) for each in declared if each not in list(known)):
+        raise UsageError(f"backend {spec.name} has {unknown[0]} among its {attribute}; known are {choices}")
+    return frozenset(map(known, declared))

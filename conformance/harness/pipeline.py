@@ -75,7 +75,8 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
 
     stages.enter(Stage.LOWER, ops=prepared[0].ops)
     started = time.perf_counter()
-    program = backend.lower(model.module, fresh(model.inputs[0]), model.dynamic_shapes, precision)
+    with backend.with_settings(model.settings):
+        program = backend.lower(model.module, fresh(model.inputs[0]), model.dynamic_shapes, precision)
     seconds = time.perf_counter() - started
     if is_quantized(precision) and program.quantized is None:
         raise TypeError(f"at {precision}, lower() must give its quantize/dequantize graph as Program.quantized")
@@ -94,7 +95,7 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         part = Part(each.case.id, each.ops, nodes, *spans, each.expectation, stateful=bool(each.updated_state))
         part = _with_delegation(part, each, subject) if backend.delegates else part
         part = _with_quantization(part, each, subject, quantized, prefix, precision) if quantized else part
-        parts.append(part)
+        parts.append(_with_doubt(part, each.untried))
     calls = [tree_leaves(inputs) for inputs in model.inputs]
     return Lowered(dataclasses.replace(program, quantized=None), calls, parts, seconds)
 
@@ -181,6 +182,11 @@ def _overwritten_inputs(lowered: Lowered, part: Part, results: Results) -> list[
         if position not in part.expectation.updated_inputs
         and Value.of(inputs[flat]).array.tobytes() != values[flat - len(inputs)].array.tobytes()
     ]
+
+
+def _with_doubt(part: Part, doubt: str) -> Part:
+    doubts = "; ".join(filter(None, (part.expectation.doubt, doubt)))
+    return dataclasses.replace(part, expectation=dataclasses.replace(part.expectation, doubt=doubts))
 
 
 def _with_delegation(part: Part, prepared: Prepared, subject: Sequence[str]) -> Part:

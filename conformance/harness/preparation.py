@@ -1,6 +1,7 @@
 """The suite's own work on a case, done before any backend sees it: export, eager PyTorch and the oracle."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,12 +11,15 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from edge_cts.backends.base import Backend
+from edge_cts.backends.base import Backend, Inexpressible
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.harness.adapters import arithmetic_of
+from edge_cts.conformance.other_inputs.calls import other_calls
+from edge_cts.conformance.prequantized import has_quantized_operators, may_be_quantized, unwrap_subclasses
 from edge_cts.reference.graphs import operators
 from edge_cts.reference.judging.expected import Expectation, Value
 from edge_cts.reference.judging.rules import draws_random_numbers, expect
+from edge_cts.reference.precision import is_quantized
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Prepared:
     ops: list[str]
     expectation: Expectation
     updated_state: list[str]  # the buffers and parameters that the calls change
+    untried: str = ""  # why its calls would not show a program that ignores its inputs
 
 
 def fresh(inputs: Any) -> Any:
@@ -53,24 +58,64 @@ def at_precision(model: Model, backend: Backend, precision: str) -> Model:
         memory = whole(tensor.untyped_storage(), tensor.dtype)
         return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
+    if model.is_users:
+        unwrap_subclasses(model.module)
+    # A scale that is rounded makes another model, so one that arrives quantized keeps all that it holds.
+    keeps_weights = model.is_users and may_be_quantized(model.module)
+    if keeps_weights and precision != "fp32":
+        keeps_weights = _arrives_quantized(export(model), backend, precision)
+    held = (lambda tensor: tensor.detach()) if keeps_weights else weight
     for module in model.module.modules():
         for name, tensor in {**module._parameters, **module._buffers, **vars(module)}.items():
             if not (isinstance(tensor, torch.Tensor) and tensor.is_floating_point()):
                 continue
-            if tensor._is_view():  # With other data it would still name its old base, which export traces.
-                setattr(module, name, weight(tensor))
+            # With other data a view would still name its old base, which export traces.
+            if (tensor._is_view() or not tensor.is_leaf) and not isinstance(tensor, torch.nn.Parameter):
+                setattr(module, name, held(tensor))
             else:
-                tensor.data = weight(tensor)
-    return Model(model.module, tree_map_only(torch.Tensor, converted, list(model.inputs)), model.dynamic_shapes)
+                # Frozen, since an adapter may export outside no_grad, where a cache would become part of autograd.
+                tensor.requires_grad_(False).data = held(tensor)
+    return dataclasses.replace(model, inputs=tree_map_only(torch.Tensor, converted, list(model.inputs)))
+
+
+def _arrives_quantized(program: ExportedProgram, backend: Backend, precision: str) -> bool:
+    """Raises if it does, and the precision would quantize or convert it again."""
+
+    def takes_as_it_is(precision: str) -> bool:
+        return precision == "fp32" or (precision == "fp16" and backend.fp16_dtype == torch.float32)
+
+    quantized = has_quantized_operators(program)
+    if quantized and not takes_as_it_is(precision):
+        fitting = next(filter(takes_as_it_is, backend.precisions), None)
+        advice = f"check it at {fitting}, which takes it as it is" if fitting else "check the float model instead"
+        raise Inexpressible(f"the model is quantized already, and {precision} would change it again; {advice}")
+    return quantized
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
     return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
 
 
-def prepare(case: Case, backend: Backend, precision: str, seed: int) -> Prepared:
+@torch.no_grad()
+def export(model: Model) -> ExportedProgram:
+    return torch.export.export(model.module, fresh(model.inputs[0]), dynamic_shapes=model.dynamic_shapes)
+
+
+def as_checked(case: Case, backend: Backend, precision: str, seed: int) -> tuple[Model, ExportedProgram, str]:
+    """The model at the working precision with the calls that are added to it, its program, and `Prepared.untried`."""
     model = at_precision(case.model(seed), backend, precision)
-    exported = torch.export.export(model.module, fresh(model.inputs[0]), dynamic_shapes=model.dynamic_shapes)
+    exported = export(model)
+    if model.is_users:
+        _arrives_quantized(exported, backend, precision)
+    if not model.other_inputs:
+        return model, exported, ""
+    rounded = arithmetic_of(backend, precision).rounded
+    added, untried = other_calls(model, exported, rounded, is_quantized(precision), seed)
+    return dataclasses.replace(model, inputs=[*model.inputs, *added], other_inputs=False), exported, untried
+
+
+def prepare(case: Case, backend: Backend, precision: str, seed: int) -> Prepared:
+    model, exported, untried = as_checked(case, backend, precision, seed)
     torch.manual_seed(seed)
     random = draws_random_numbers(exported, tree_leaves(model.inputs[0]))
     # Some defects show only in a second call; a random operator's, only in one with the same inputs.
@@ -88,9 +133,10 @@ def prepare(case: Case, backend: Backend, precision: str, seed: int) -> Prepared
 
     flat_calls = [tree_leaves(inputs) for inputs in calls]
     expectation = expect(exported, flat_calls, results, updated, arithmetic_of(backend, precision), random)
-    updated_state = [name for name, tensor in state.items() if tensor._version != versions[name]]
-    model = Model(model.module, calls, model.dynamic_shapes)
-    return Prepared(case, model, exported, operators(exported.graph_module), expectation, updated_state)
+    left = dict([*eager.named_parameters(), *eager.named_buffers()])
+    updated_state = [name for name, x in state.items() if x._version != versions[name] or left.get(name, x) is not x]
+    model = dataclasses.replace(model, inputs=calls)
+    return Prepared(case, model, exported, operators(exported.graph_module), expectation, updated_state, untried)
 
 
 def call_module(module: Callable[..., Any], inputs: Sequence[Any]) -> list[Value]:

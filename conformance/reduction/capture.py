@@ -12,7 +12,8 @@ from torch.utils._pytree import tree_leaves
 
 from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.harness.preparation import at_precision, fresh
+from edge_cts.conformance.harness.preparation import as_checked, fresh
+from edge_cts.conformance.prequantized import LIBRARIES
 from edge_cts.conformance.reduction.sketch import NAMESPACES, Block, Ranges, Ref, Role, Sketch, Source, Step
 from edge_cts.reference.graphs import module_path
 
@@ -32,9 +33,8 @@ class NotWritable(Exception):
 
 
 def capture(case: Case, backend: Backend, precision: str, seed: int) -> Sketch:
-    """The model as the backend is given it, so already at the working precision."""
-    model = at_precision(case.model(seed), backend, precision)
-    program = torch.export.export(model.module, fresh(model.inputs[0]), dynamic_shapes=model.dynamic_shapes)
+    """The model as the backend is given it, so already at the working precision and with every call."""
+    model, program, _ = as_checked(case, backend, precision, seed)
     held = {**program.state_dict, **program.constants}
     given = zip(*map(tree_leaves, model.inputs), strict=True)
     sources: dict[object, Source] = {}
@@ -55,7 +55,9 @@ def capture(case: Case, backend: Backend, precision: str, seed: int) -> Sketch:
         arguments.append(Ref(sources[key].name))
     reader = _Reader()
     outputs = reader.read(program.graph_module, arguments)
-    return Sketch(tuple(sources.values()), tuple(reader.steps), tuple(outputs), len(model.inputs))
+    with backend.with_settings(model.settings):
+        settings = tuple(sorted(map(str, backend.export_settings)))
+    return Sketch(tuple(sources.values()), tuple(reader.steps), tuple(outputs), len(model.inputs), settings)
 
 
 class _Reader:
@@ -116,7 +118,7 @@ def _expression(target: Any) -> str:
     if isinstance(target, torch._ops.HigherOrderOperator):
         return f"torch.ops.higher_order.{target.name()}"
     if isinstance(target, torch._ops.OpOverload):
-        if target.namespace not in ("aten", "prims", "quantized_decomposed"):
+        if target.namespace not in ("aten", "prims", *LIBRARIES):
             raise NotWritable(f"{target} is no operator of PyTorch's own")
         return str(target) if target.namespace == "aten" else f"torch.ops.{target}"
     name = getattr(target, "__name__", str(target))

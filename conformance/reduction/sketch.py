@@ -93,6 +93,7 @@ class Sketch:
     steps: tuple[Step, ...]
     outputs: tuple[Any, ...]
     calls: int
+    settings: tuple[str, ...] = ()  # of export, which the written model states
 
     @cached_property
     def operators(self) -> list[Step]:
@@ -105,6 +106,11 @@ class Sketch:
     @property
     def inputs(self) -> list[Source]:
         return [source for source in self.sources if source.role == "input"]
+
+    @property
+    def stateful(self) -> bool:
+        """It may be: what a step writes to is not traced."""
+        return any(step.mutates for step in self.steps) and len(self.inputs) < len(self.sources)
 
     @property
     def elements(self) -> int:

@@ -1,5 +1,6 @@
 """Writes a sketch as a model file. A candidate is tried in this very form, so what is kept is what was tested."""
 
+import json
 import keyword
 import math
 import re
@@ -13,6 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from edge_cts.backends.base import ExportSetting
+from edge_cts.conformance.prequantized import LIBRARIES
 from edge_cts.conformance.reduction.sketch import Block, Ref, Sketch, Source, Step, blocks_in, layout_of
 
 _SPELLED_OUT = 2048  # numbers that a file may hold; with more, its larger tensors go into a file beside it
@@ -61,12 +64,14 @@ def model_file(sketch: Sketch, notes: Sequence[str] = (), script: str = "") -> M
         parts.append(f"def later_inputs():\n    return [{', '.join(calls[1:])}]")
     if any(source.dynamic for source in sketch.inputs):
         parts.append(f"def dynamic_shapes():\n    return {_tuple([*map(_dynamic_axes, sketch.inputs)], 1)}")
-    settings = ["aten = torch.ops.aten"]
+    settings = ["OTHER_INPUTS = False  # check makes only the calls below", "aten = torch.ops.aten"]
+    if stated := [each for each in sketch.settings if sketch.stateful or each == ExportSetting.NO_VERIFIER]:
+        settings.insert(0, f"EXPORT_SETTINGS = {json.dumps(stated)}")
     if data.stored:
         settings.append(f'TENSORS = torch.load(Path(__file__).with_suffix("{_TENSORS_SUFFIX}"))')
     body = "\n\n\n".join(["\n".join(settings), *parts, *filter(None, [script.strip()])])
     standard = [line for use, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){re.escape(use)}", body)]
-    registers = ["import torch.ao.quantization.fx._decomposed"] if "quantized_decomposed" in body else []
+    registers = [f"import {library}" for space, library in LIBRARIES.items() if f"torch.ops.{space}." in body]
     comments = [f"# {line}" for note in notes for line in textwrap.wrap(_printable(note), 118, subsequent_indent="  ")]
     # Python would take "coding: x" in a comment on the first two lines for the file's encoding.
     head = [['"""A model reduced by edge-cts."""'], comments, standard, ["import torch", *registers]]

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import jinja2
 
+from edge_cts.backends.base import ExportSetting
 from edge_cts.conformance.diagnosis.symptoms import Symptom
 from edge_cts.conformance.harness.adapters import BackendSpec
 from edge_cts.conformance.harness.runner import Attempt
 from edge_cts.conformance.reduction.sketch import Sketch
+from edge_cts.reference.graphs import is_quantize_or_dequantize
 from edge_cts.reference.precision import is_quantized
 from edge_cts.reports.records import Verdict
 
@@ -39,7 +41,12 @@ def script(sketch: Sketch, attempt: Attempt, spec: BackendSpec, options: dict[st
             folds_first=spec.after_pass is not None,
             dynamic=any(source.dynamic for source in sketch.inputs),
             later_inputs=sketch.calls > 1,
-            stateful=any(step.mutates for step in sketch.steps) and len(sketch.inputs) < len(sketch.sources),
+            stateful=sketch.stateful,
+            arrives_quantized=any(is_quantize_or_dequantize(x.target.removeprefix("torch.ops.")) for x in sketch.steps),
+            settings=list(sketch.settings),
+            initializes=sketch.stateful and ExportSetting.INITIALIZED_BUFFERS in sketch.settings,
+            buffers_outside=sketch.stateful and ExportSetting.BUFFERS_OUTSIDE in sketch.settings,
+            verifies=ExportSetting.NO_VERIFIER not in sketch.settings,
             has_parameters=any(source.role == "parameter" for source in sketch.sources),
             outputs=len(sketch.outputs),
             updated_inputs=attempt.lowered.parts[0].expectation.updated_inputs if attempt.lowered else [],
