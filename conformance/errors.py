@@ -1,4 +1,8 @@
-"""Mistakes of the caller, which are not verdicts."""
+"""What goes wrong without being a backend's fault: in the call, in a case, or in the suite."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
 
 
 class UsageError(Exception):
@@ -7,6 +11,22 @@ class UsageError(Exception):
 
 class SuiteError(Exception):
     """The suite's own code raised, died or ran out of memory. That is no verdict on a case or a backend."""
+
+
+class InvalidCase(ValueError):
+    """The suite has found something wrong with the case or model itself. The verdict is `invalid`."""
+
+
+@contextlib.contextmanager
+def own_work(doing: str) -> Iterator[None]:
+    """For what the suite does outside a child: an exception there becomes a SuiteError."""
+    try:
+        yield
+    except (UsageError, SuiteError):
+        raise
+    except Exception as error:
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        raise SuiteError(f"the suite failed while {doing}: {first_line(error)}\n{trace}") from error
 
 
 def first_line(error: BaseException) -> str:

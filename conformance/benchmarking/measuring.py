@@ -254,5 +254,5 @@ class _Trial:
             return True
         when = f"It was right at first, and failed while it was measured (threads: {self.contender.threads})."
         outcome = dataclasses.replace(attempt.outcome, detail=f"{attempt.outcome.detail}\n{when}")
-        self.attempt = dataclasses.replace(attempt, outcome=outcome)
+        self.attempt = dataclasses.replace(attempt, outcome=outcome, cached=self.attempt.cached)
         return False

@@ -102,7 +102,7 @@ class _Inquiry:
         if self.record.delegated == 0 or (self.on_host and not self.symptom.shown_by(self.on_host)):
             return None
         reply = self.trials.probe(without_overclaims, self.address)
-        if not reply.facts.get("withheld"):
+        if not reply.facts.get("withheld") or not (reply.ok or verdicts.is_the_backends(reply)):
             return None
         outcome = reply.value if reply.ok else verdicts.outcome_of_trouble(reply, self.trials.process.limits)
         if outcome.verdict in (self.record.verdict, Verdict.INVALID):

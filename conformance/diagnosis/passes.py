@@ -98,7 +98,7 @@ def trace_passes(
     judge = _Judge()
     steps: list[PassStep] = []
     # A check of one pass must not be charged with a crash elsewhere.
-    between_passes = Stage.PREPARE if only else Stage.LOWER
+    between_passes = Stage.APPROACH if only else Stage.LOWER
 
     def on_start(name: str) -> bool:
         if only not in (None, name):
@@ -119,6 +119,9 @@ def trace_passes(
     try:
         observe_passes(backend, model.module, model.inputs, model.dynamic_shapes, precision, on_pass, on_start)
     except Exception as failure:
+        if isinstance(root_cause(failure), MemoryError) and not (steps and steps[-1].status == "raised"):
+            stages.enter(Stage.JUDGE)
+            raise
         error = "" if steps and steps[-1].status == "raised" else first_line(root_cause(failure))
     stages.enter(Stage.JUDGE)
     return PassTrace(steps, error)
@@ -130,7 +133,7 @@ class _Judge:
         self.foreign_metadata: set[str] = set()
 
     def verdict(self, seen: "Observation") -> tuple[bool, Status, str]:
-        # Whatever goes wrong in here is the suite's own gap, and must accuse nobody.
+        # A graph that cannot be evaluated may be the pass's doing or the suite's gap, and must accuse nobody.
         side, fired = "before", True
         try:
             if seen.after is not None:
@@ -145,6 +148,8 @@ class _Judge:
             side = "after"
             after = self._behaviour(seen.after)
             found = compare(before, after)
+        except MemoryError:
+            raise
         except Exception as error:
             raised = f"it raised {first_line(root_cause(seen.error))}, but " if seen.error else ""
             return fired, "undetermined", f"{raised}the graph {side} it cannot be evaluated: {first_line(error)}"

@@ -10,6 +10,8 @@ from typing import Any
 
 from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case
+from edge_cts.conformance.checks import Outcome
+from edge_cts.conformance.errors import SuiteError
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.isolation import Reply
@@ -18,7 +20,7 @@ from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.reduction.sketch import Sketch
 from edge_cts.conformance.reduction.source import model_file
 from edge_cts.conformance.sources import Address
-from edge_cts.reports.records import Record
+from edge_cts.reports.records import Record, Verdict
 
 Probe = Callable[[Case, Backend, str, int], Any]  # takes the precision and the seed last
 
@@ -41,8 +43,12 @@ class Trials:
         return self.runner.record(address, self.backend, self.precision, attempt, self.target)
 
     def attempt_sketch(self, sketch: Sketch) -> Attempt:
+        """A sketch is the suite's own variation of a model. One that it fails on is set aside, and gets no record."""
         with written(sketch) as address:
-            return self.attempt(address)
+            try:
+                return self.attempt(address)
+            except SuiteError as error:
+                return Attempt(Outcome(Verdict.INVALID, str(error)))
 
     def probe(self, probe: Probe, address: Address) -> Reply:
         """Call a module's function in a child of its own."""

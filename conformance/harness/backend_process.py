@@ -36,7 +36,7 @@ class BackendProcess:
                 self._can_warm_up = False
                 self._start(partial(load_adapter, spec), self.info.start_method)
             # Only a forked child knows every file that its server has read.
-            self._cache = LoweringCache() if use_cache and self._can_warm_up else None
+            self._cache = LoweringCache() if use_cache and self.info.cacheable and self._can_warm_up else None
         except BaseException:
             self.close()
             raise
@@ -64,7 +64,8 @@ class BackendProcess:
             self._executor.call(partial(_load_cases, module), _STARTUP, None)
         reply = self.call(partial(_lower, addresses, self.spec, precision, seed, bool(self._cache)), precision)
         files = reply.facts.pop("files", None)
-        if self._cache and files and not (reply.death or reply.timed_out):
+        # A failure may come of a file that was missing, or of the machine's state, and no entry could name those.
+        if self._cache and files and reply.ok:
             self._cache.put(request, reply, files, self._started_ns)
         return reply
 
@@ -97,11 +98,10 @@ def _load_cases(module: str) -> None:
 
 
 def _lower(addresses: Sequence[Address], spec: BackendSpec, precision: str, seed: int, for_cache: bool) -> Lowered:
-    try:
-        return pipeline.lower([address.case() for address in addresses], adapter(spec), precision, seed)
-    finally:
-        if for_cache:
-            stages.note(files=dependencies.files_used())
+    lowered = pipeline.lower([address.case() for address in addresses], adapter(spec), precision, seed)
+    if for_cache:
+        stages.note(files=dependencies.files_used())
+    return lowered
 
 
 def _execute(lowered: Lowered, spec: BackendSpec) -> Results:

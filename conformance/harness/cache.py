@@ -1,62 +1,92 @@
 """Keeps lowered programs and their expected outputs on disk. Programs are always executed again.
 
 An entry names every file that the process had used when it was made, and serves only while none of them has changed.
+Whatever is wrong with the store is a miss.
 """
 
+import contextlib
+import dataclasses
 import hashlib
 import os
 import pickle
 import sqlite3
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import diskcache
 import torch
 
 from edge_cts.backends.cache_folder import cache_folder
-from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.isolation import Reply
 
 SIZE_LIMIT = 2 * 2**30
 _ENTRY_LIMIT = 64 * 2**20
+_LOCK_SECONDS = 3
 # Any other variable might steer a backend, so it is part of the key.
 _IRRELEVANT_VARIABLES = ("PYTEST_", "SSH_", "TERM", "XDG_SESSION", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "MAKE", "_")
 
 
 class LoweringCache:
     def __init__(self) -> None:
-        folder = cache_folder() / "lowered"
-        try:
-            self._store = diskcache.Cache(folder, size_limit=SIZE_LIMIT, eviction_policy="least-recently-used")
-        except (OSError, sqlite3.Error) as error:
-            raise UsageError(f"cannot use the cache in {folder}: {error}; remove it, or pass --no-cache") from error
+        self._store: diskcache.Cache | None = None
+        with self._as_a_miss():
+            self._store = _open(cache_folder() / "lowered")
         variables = sorted(item for item in os.environ.items() if not item[0].startswith(_IRRELEVANT_VARIABLES))
         self._context = (variables, sys.path, sys.executable, torch.backends.cpu.get_cpu_capability())
         self._stamps: dict[str, tuple[int, ...]] = {}
         self._unchanged: dict[str, bool] = {}
 
     def get(self, request: object) -> Reply | None:
-        manifest, checksum, pickled = self._store.get(_digest((request, self._context)), ("", b"", b""))
-        if manifest not in self._unchanged:
-            files = self._store.get(manifest)
-            self._unchanged[manifest] = files is not None and self._manifest(files) == manifest
-        if not self._unchanged[manifest] or hashlib.sha256(pickled).digest() != checksum:
+        if self._store is None:
             return None
-        reply: Reply = pickle.loads(pickled)
-        return reply
+        key = _digest((request, self._context))
+        with self._as_a_miss():
+            manifest, checksum, pickled = self._store.get(key, ("", b"", b""))
+            if manifest not in self._unchanged:
+                files = self._store.get(manifest)
+                self._unchanged[manifest] = files is not None and self._manifest(files) == manifest
+            if self._unchanged[manifest] and _checksum(key, manifest, pickled) == checksum:
+                reply: Reply = pickle.loads(pickled)
+                return dataclasses.replace(reply, cached=True)
+        return None
 
     def put(self, request: object, reply: Reply, files: Sequence[str], started_ns: int) -> None:
-        manifest, pickled = self._manifest(files), pickle.dumps(reply)
+        if self._store is None:
+            return
+        key, manifest, pickled = _digest((request, self._context)), self._manifest(files), pickle.dumps(reply)
         # A file that was edited after the server started may be older in its memory than on disk.
         if len(pickled) > _ENTRY_LIMIT or any(self._stamps[path][0] >= started_ns for path in files):
             return
-        self._store.add(manifest, tuple(files))
-        self._store.set(_digest((request, self._context)), (manifest, hashlib.sha256(pickled).digest(), pickled))
+        with self._as_a_miss():
+            if not self._unchanged.get(manifest):
+                self._unchanged[manifest] = self._store.set(manifest, tuple(files))
+            self._store.set(key, (manifest, _checksum(key, manifest, pickled), pickled))
+
+    @contextlib.contextmanager
+    def _as_a_miss(self) -> Iterator[None]:
+        # A damaged pickle can raise anything.
+        with contextlib.suppress(Exception):
+            try:
+                yield
+            except diskcache.Timeout:
+                self._store = None  # or every case would wait for the lock
 
     def _manifest(self, files: Sequence[str]) -> str:
         self._stamps |= {path: _stamp(Path(path)) for path in files if path not in self._stamps}
         return _digest([(path, self._stamps[path]) for path in files])
+
+
+def _open(folder: Path) -> diskcache.Cache:
+    if (database := folder / diskcache.core.DBNAME).exists():
+        # While it opens, diskcache waits a minute for a lock, whatever it is told.
+        with contextlib.closing(sqlite3.connect(database, timeout=_LOCK_SECONDS)) as probe:
+            probe.execute("BEGIN IMMEDIATE")
+    return diskcache.Cache(folder, _LOCK_SECONDS, size_limit=SIZE_LIMIT, eviction_policy="least-recently-used")
+
+
+def _checksum(key: str, manifest: str, pickled: bytes) -> bytes:
+    return hashlib.sha256(f"{key}{manifest}".encode() + pickled).digest()
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

@@ -4,24 +4,27 @@ import dataclasses
 import hashlib
 import platform
 import time
+import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from edge_cts.backends.base import TargetNeeds, Unavailable
+from edge_cts.backends.base import Inexpressible, TargetNeeds, Unavailable
 from edge_cts.backends.targets.building import OWN_RUNNER, build_runner, runtime_version
 from edge_cts.backends.targets.connection import Connection
 from edge_cts.backends.targets.device import Device, WorkerDied, WorkerTimedOut, runner_files
 from edge_cts.backends.targets.machines import ConnectionLost
-from edge_cts.backends.targets.protocol import ProgramError
+from edge_cts.backends.targets.protocol import ProgramError, encode_inputs
 from edge_cts.backends.targets.target import FORMS, NATIVE, Target, parse_target
 from edge_cts.conformance.errors import UsageError, first_line
 from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.harness.adapters import BackendSpec, needs_of
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.isolation import Limits, Reply
+from edge_cts.conformance.harness.output import shortened
 from edge_cts.conformance.harness.pipeline import Lowered
+from edge_cts.conformance.harness.preparation import fresh as copied
 from edge_cts.conformance.harness.settings import HOST, Settings
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.reference.judging.expected import Results, Value
@@ -154,6 +157,7 @@ class DeviceProcess:
     def _calls(self, lowered: Lowered, repeats: int) -> Results:
         self._stage, self._used = Stage.LOAD, True
         runnable = self._device.load(lowered.program)
+        _require_transferable(lowered)
         self._stage = Stage.RUN
         for _ in range(repeats - 1):
             pipeline.call_program(runnable, lowered.calls)
@@ -178,9 +182,11 @@ class DeviceProcess:
             reply.timed_out = True
         except ProgramError as error:
             reply.error, reply.error_type = first_line(RuntimeError(error)), "RuntimeError"
-        except Exception as error:  # the suite's own, so the verdict is `invalid`
+        except Exception as error:
             reply.error, reply.error_type, self._stage = first_line(error), type(error).__name__, Stage.JUDGE
-        reply.stage, reply.log = self._stage, self._device.printed
+            reply.of_the_case = isinstance(error, Inexpressible)
+            reply.trace = "" if reply.of_the_case else traceback.format_exc()
+        reply.stage, reply.log = self._stage, shortened(self._device.printed)
         return reply
 
 
@@ -250,6 +256,14 @@ class Devices:
         for device in filter(None, self._started.values()):
             device.close()
         self._started.clear()
+
+
+def _require_transferable(lowered: Lowered) -> None:
+    for inputs in copied(lowered.calls):
+        try:
+            encode_inputs(inputs)
+        except TypeError as error:
+            raise Inexpressible(error) from error
 
 
 def _host_info() -> TargetInfo:

@@ -1,16 +1,17 @@
 """Runs jobs in children of a fork server, so that a crash or a hang costs one job."""
 
 import contextlib
+import errno
 import multiprocessing
 import os
 import pickle
 import signal
 import subprocess
 import sys
-import tempfile
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from multiprocessing.connection import wait
 from typing import Any, Protocol
 
 import psutil
@@ -18,10 +19,13 @@ import psutil
 from edge_cts.backends.base import Unavailable
 from edge_cts.conformance.errors import UsageError, first_line, root_cause
 from edge_cts.conformance.harness import stages
+from edge_cts.conformance.harness.origins import makes_case_invalid
+from edge_cts.conformance.harness.output import OutputPipe, shortened
 from edge_cts.conformance.harness.stages import Stage
 
 Job = Callable[[], Any]
-_LOG_LIMIT = 200_000
+POLL_SECONDS = 0.05
+OVER_MEMORY = "the process was stopped for using more than"  # as the device runner says it too
 
 
 @dataclass(frozen=True)
@@ -40,14 +44,21 @@ class Reply:
     error: str = ""  # the first line of an exception
     error_type: str = ""
     trace: str = ""
+    of_the_case: bool = False  # the exception came from the case or model itself
     refusal: UsageError | Unavailable | None = None
     death: str = ""
     timed_out: bool = False
     log: str = ""
+    cached: bool = False
 
     @property
     def ok(self) -> bool:
         return not (self.error or self.death or self.timed_out)
+
+    @property
+    def out_of_memory(self) -> bool:
+        """SIGKILL comes from outside the process, as a rule from a system that is short of memory."""
+        return self.error_type == "MemoryError" or self.death.startswith(OVER_MEMORY) or self.death.endswith("SIGKILL")
 
 
 class Executor(Protocol):
@@ -72,16 +83,14 @@ def attempt(job: Job, on_stage: stages.Listener | None = None) -> Reply:
     except Exception as error:
         cause = root_cause(error)
         reply.error, reply.error_type = first_line(cause), type(cause).__name__
-        reply.trace = "".join(traceback.format_exception(error, limit=-6))
+        reply.trace = shortened("".join(traceback.format_exception(error, limit=-6)))
+        reply.of_the_case = makes_case_invalid(error, reply.stage)
         reply.refusal = error if isinstance(error, UsageError | Unavailable) else None
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+            reply.refusal = UsageError(f"cannot write {cause.filename or 'a temporary file'}: {cause.strerror}")
     finally:
         stages.listen(None)
     return reply
-
-
-def read_log(file: Any) -> str:
-    file.seek(max(file.seek(0, os.SEEK_END) - _LOG_LIMIT, 0))
-    return str(file.read().decode(errors="replace"))
 
 
 class InProcess:
@@ -105,10 +114,15 @@ class ForkServer:
             self._start()
         try:
             self._connection.send((pickle.dumps(job), limits, start_method))
+            while self._connection not in wait([self._connection, self._output.fileno()]):
+                self._output.read()
             reply: Reply = self._connection.recv()
         except (EOFError, OSError):
             assert self._process is not None
-            reply = Reply(death=describe_exit(self._process.wait()), log=read_log(self._log))
+            while self._process.poll() is None:
+                wait([self._output.fileno()], POLL_SECONDS)
+                self._output.read()
+            reply = Reply(death=describe_exit(self._process.wait()), log=self._output.text())
             self.close()
             return reply
         reply.value = pickle.loads(reply.value) if reply.ok else None
@@ -128,11 +142,11 @@ class ForkServer:
         self._process.wait()
         self._process = None
         self._connection.close()
-        self._log.close()
+        self._output.close()
 
     def _start(self) -> None:
         self._connection, theirs = multiprocessing.Pipe()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._output = OutputPipe()
         # A fork after torch has used two threads hangs. The hash seed fixes the order of sets in the backend's passes.
         environment = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         environment |= {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
@@ -141,8 +155,8 @@ class ForkServer:
                 [sys.executable, "-P", "-m", "edge_cts.conformance.harness.server", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
+                stdout=self._output.writer.fileno(),
+                stderr=subprocess.STDOUT,
                 env=os.environ | environment,
                 start_new_session=True,  # Ctrl-C reaches the controller alone, which then closes the server
             )

@@ -2,11 +2,25 @@
 
 import dataclasses
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from edge_cts.conformance.checks import Check, Outcome
-from edge_cts.conformance.harness.pipeline import Part
+from edge_cts.conformance.harness.pipeline import Lowered, Part
+from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.records import Kind, Record, Verdict
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """An outcome, with what led to it."""
+
+    outcome: Outcome
+    lowered: Lowered | None = None  # with this case's part only
+    results: Results | None = None  # for each call, this case's outputs and then all of the program's inputs
+    log: str = ""
+    cached: bool = False  # the lowering came from the cache
 
 
 def without_kernel(outcome: Outcome, no_kernel_message: str | None) -> Outcome | None:
@@ -21,6 +35,12 @@ def after_first_try(outcome: Outcome, first: Outcome) -> Outcome:
     headline = first.detail.partition("\n")[0]
     note = f"A first try gave {first.verdict}, which a fresh runner did not repeat: {headline}"
     return dataclasses.replace(outcome, detail="\n".join(filter(None, (outcome.detail, note))))
+
+
+def only_together(outcome: Outcome, ids: Iterable[str]) -> Outcome:
+    headline, _, rest = outcome.detail.partition("\n")
+    headline += f" (only in one program of {', '.join(ids)}; each passes alone)"
+    return dataclasses.replace(outcome, detail="\n".join(filter(None, (headline, rest))))
 
 
 def kind_of(check: Check) -> Kind:

@@ -4,39 +4,40 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
 from edge_cts.backends.base import Unavailable
 from edge_cts.conformance.benchmarking.measuring import measure_one
 from edge_cts.conformance.checks import Check, Outcome
-from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.errors import SuiteError, UsageError, own_work
 from edge_cts.conformance.harness import pipeline, verdicts
 from edge_cts.conformance.harness.adapters import BackendSpec, run_with
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.devices import DeviceProcess, Devices
 from edge_cts.conformance.harness.isolation import Reply
-from edge_cts.conformance.harness.outcomes import after_first_try, kind_of, record_of, with_delegation, without_kernel
-from edge_cts.conformance.harness.packing import settle_together
-from edge_cts.conformance.harness.pipeline import Lowered, Part
+from edge_cts.conformance.harness.outcomes import (
+    Attempt,
+    after_first_try,
+    kind_of,
+    only_together,
+    record_of,
+    with_delegation,
+    without_kernel,
+)
+from edge_cts.conformance.harness.packing import Pack, Shared, settle_together
+from edge_cts.conformance.harness.pipeline import Lowered
+from edge_cts.conformance.harness.plain_export import packs_soundly
 from edge_cts.conformance.harness.saving import save_failure
 from edge_cts.conformance.harness.settings import HOST, Settings
+from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.harness.timing import Timing
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.sources import CATALOGUE, Address
 from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import TargetInfo
 
-
-@dataclass(frozen=True)
-class Attempt:
-    """An outcome, with what led to it."""
-
-    outcome: Outcome
-    lowered: Lowered | None = None
-    results: Results | None = None
-    log: str = ""
+__all__ = ["Attempt", "Runner"]
 
 
 class Runner:
@@ -138,20 +139,22 @@ class Runner:
     def run_packed(
         self, addresses: Sequence[Address], backend: str, precision: str, target: str = HOST
     ) -> dict[Address, Record]:
-        """The records of those cases that one program for all of them settles. Run the others alone."""
-        process = self.process(backend)
-        executor = process if target == HOST else self.device(process, target)
-        settled = settle_together(addresses, partial(self._lower, process, precision, target), executor.execute)
-        records = {
-            address: self.record(address, backend, precision, Attempt(outcome, log=log), target)
-            for address, outcome, log in settled
-        }
-        if isinstance(executor, DeviceProcess) and len(records) < len(addresses):
-            executor.retire_worker()
+        """The records of cases that may share a program. Run any alone that is missing."""
+        process, seed = self.process(backend), self.settings.seed
+        settled = settle_together(
+            tuple(addresses),
+            partial(self._together, process, precision, target),
+            lambda address: self.attempt(address, process, precision, target),
+            lambda pack: bool(process.call(partial(packs_soundly, pack, seed)).value),
+        )
+        records = {}
+        for address, each in settled.items():
+            with contextlib.suppress(SuiteError):  # It is raised again, for this case only, when the caller runs it.
+                records[address] = self.record(address, backend, precision, each.attempt, target, each.together)
         return records
 
     def attempt(self, address: Address, process: BackendProcess, precision: str, target: str = HOST) -> Attempt:
-        """One case, alone. If it fails, it has failed in a process that ran nothing else."""
+        """One case, alone. If it fails, it has failed in a process that ran nothing else. May raise SuiteError."""
         lowering = self._lower(process, precision, target, [address])
         if not lowering.ok:
             return self._excused(
@@ -160,13 +163,13 @@ class Runner:
         lowered: Lowered = lowering.value
         (part,) = lowered.parts
         if not part.must_run:
-            return Attempt(part.outcome(Verdict.DECLINED, part.declined), lowered, log=lowering.log)
+            return _after(lowering, Attempt(part.outcome(Verdict.DECLINED, part.declined), lowered))
         if target == HOST:
             running = process.execute(lowered)
             attempt = self.judged(lowered, running, running.value)
         else:
             attempt = self._on_device(self.device(process, target), lowered)
-        return self._excused(process, dataclasses.replace(attempt, log=lowering.log + attempt.log))
+        return self._excused(process, _after(lowering, attempt))
 
     def judged(self, lowered: Lowered, running: Reply, results: Results | None) -> Attempt:
         """`results` is None if the reply tells of trouble."""
@@ -174,24 +177,33 @@ class Runner:
         if results is None:
             trouble = verdicts.outcome_of_trouble(running, self.settings.limits)
             return Attempt(part.outcome(trouble.verdict, trouble.detail), lowered, None, running.log)
-        outcome = pipeline.conclude(lowered, part, results)
+        with own_work("judging the case"):
+            outcome = pipeline.conclude(lowered, part, results)
         if outcome.verdict.failed and (output := verdicts.native_output(running.log)):
             outcome = dataclasses.replace(outcome, detail=f"{outcome.detail}\n{output}")
         return Attempt(outcome, lowered, results, running.log)
 
-    def record(self, address: Address, backend: str, precision: str, attempt: Attempt, target: str = HOST) -> Record:
+    def record(
+        self, address: Address, backend: str, precision: str, attempt: Attempt, target: str = HOST, together: Pack = ()
+    ) -> Record:
+        """`together` holds the cases whose shared program the attempt is of, if the failure needs them."""
         process, outcome = self.process(backend), attempt.outcome
         tags = address.case().tags
         if outcome.verdict.failed:
             part = attempt.lowered.parts[0] if attempt.lowered else None
-            outcome = self._blamed(address, process, precision, target, outcome, part)
-            if (part is None or part.declined) and outcome.blame == "fallback" and "model" not in tags:
+            outcome = self._blamed(address, process, precision, target, attempt, together)
+            if (part is None or part.declined) and outcome.blame == "fallback" and not ("model" in tags or together):
                 why = part.declined if part else "not lowered"
                 note = f"{why}; it fails in the same way on {process.info.fallback}: {outcome.detail}"
                 outcome = dataclasses.replace(outcome, verdict=Verdict.DECLINED, detail=note)
             elif part and process.info.delegates:
                 outcome = dataclasses.replace(outcome, detail=with_delegation(outcome.detail, part))
-        choice = ["--precision", precision, *self.settings.target_options(target)]
+        repeated, choice = address, ["--precision", precision, *self.settings.target_options(target)]
+        if together:
+            ids = [each.id for each in together]
+            repeated, outcome = Address(",".join(ids)), only_together(outcome, ids)
+            modules = dict.fromkeys(str(each.module) for each in together if each.module != CATALOGUE)
+            choice += [word for module in modules for word in ("--cases", module)]
         record = record_of(
             outcome,
             id=address.id,
@@ -202,7 +214,8 @@ class Runner:
             backend_options=process.info.options,
             emulated=self.emulated(process, target),
             tags=sorted(tags),
-            command=self.settings.command(address, backend, process.info.options, *choice),
+            command=self.settings.command(repeated, backend, process.info.options, *choice),
+            cached=attempt.cached,
         )
         if record.verdict.failed and self.settings.save_failures:
             save_failure(self.settings.save_failures, record, attempt.log, attempt.lowered, attempt.results)
@@ -243,6 +256,48 @@ class Runner:
             shared[key] = process.lower(addresses, precision, self.settings.seed)
         return shared[key]
 
+    def _together(self, process: BackendProcess, precision: str, target: str, pack: Pack) -> Shared:
+        lowering = self._lower(process, precision, target, pack)
+        if not lowering.ok:
+            unprepared = [a for a in pack if lowering.stage is Stage.PREPARE and a.id == lowering.facts.get("case")]
+            return Shared(trouble=self._trouble_of_pack(lowering), unfit=pack if lowering.timed_out else unprepared)
+        lowered: Lowered = lowering.value
+        if not any(part.must_run for part in lowered.parts):
+            return self._shared(pack, lowering, Reply())
+        if target == HOST:
+            return self._shared(pack, lowering, process.execute(lowered))
+        device = self.device(process, target)
+        running = device.execute(lowered)
+        shared = self._shared(pack, lowering, running)
+        if shared.failed and running.facts["reused"]:  # An earlier program may have damaged the worker.
+            shared = self._shared(pack, lowering, running := device.execute(lowered, fresh=True))
+        if shared.failed or not running.ok:
+            device.retire_worker()
+        return shared
+
+    def _shared(self, pack: Pack, lowering: Reply, running: Reply) -> Shared:
+        lowered: Lowered = lowering.value
+        attempts, unfit, inputs = {}, [], len(lowered.calls[0])
+        for address, part in zip(pack, lowered.parts, strict=True):
+            own = dataclasses.replace(lowered, parts=[part])
+            if not part.must_run:
+                attempts[address] = _after(lowering, Attempt(part.outcome(Verdict.DECLINED, part.declined), own))
+            elif running.ok:
+                split = [(call[: len(call) - inputs], call[len(call) - inputs :]) for call in running.value]
+                results = [[*outputs[part.outputs.start : part.outputs.stop], *given] for outputs, given in split]
+                try:
+                    attempts[address] = _after(lowering, self.judged(own, running, results))
+                except SuiteError:
+                    unfit.append(address)
+        trouble = self._trouble_of_pack(running)
+        return Shared(attempts, trouble and _after(lowering, trouble), unfit)
+
+    def _trouble_of_pack(self, reply: Reply) -> Attempt | None:
+        """The limits are meant for one case, so a pack that overruns them shows nothing."""
+        if reply.ok or reply.timed_out or reply.out_of_memory or not verdicts.is_the_backends(reply):
+            return None
+        return Attempt(verdicts.outcome_of_trouble(reply, self.settings.limits), log=reply.log)
+
     def _on_device(self, device: DeviceProcess, lowered: Lowered) -> Attempt:
         running = device.execute(lowered)
         attempt = first = self.judged(lowered, running, running.value)
@@ -259,17 +314,12 @@ class Runner:
 
     def _excused(self, process: BackendProcess, attempt: Attempt) -> Attempt:
         declined = without_kernel(attempt.outcome, process.info.no_kernel_message)
-        return Attempt(declined, log=attempt.log) if declined else attempt
+        return Attempt(declined, log=attempt.log, cached=attempt.cached) if declined else attempt
 
     def _blamed(
-        self,
-        address: Address,
-        process: BackendProcess,
-        precision: str,
-        target: str,
-        outcome: Outcome,
-        part: Part | None,
+        self, address: Address, process: BackendProcess, precision: str, target: str, attempt: Attempt, together: Pack
     ) -> Outcome:
+        outcome, part = attempt.outcome, attempt.lowered.parts[0] if attempt.lowered else None
         if outcome.blame or process.info.fallback is None or (part and part.delegated == 1):
             return outcome
         try:
@@ -280,6 +330,16 @@ class Runner:
         if not comparable:
             return dataclasses.replace(outcome, blame="unknown")
         same = precision if precision in fallback.info.precisions else fallback.info.precisions[0]
-        undelegated = self.attempt(address, fallback, same, target).outcome
-        blame = verdicts.blame_after_fallback(outcome, undelegated, fallback.info.no_kernel_message)
+        if together:
+            shared = self._together(fallback, same, target, together)
+            undelegated = shared.trouble or shared.attempts.get(address)
+        else:
+            undelegated = self.attempt(address, fallback, same, target)
+        if undelegated is None:
+            return dataclasses.replace(outcome, blame="unknown")
+        blame = verdicts.blame_after_fallback(attempt, undelegated, fallback.info.no_kernel_message)
         return dataclasses.replace(outcome, blame=blame)
+
+
+def _after(lowering: Reply, attempt: Attempt) -> Attempt:
+    return dataclasses.replace(attempt, log=lowering.log + attempt.log, cached=lowering.cached)

@@ -11,7 +11,6 @@ import pickle
 import resource
 import signal
 import sys
-import tempfile
 import time
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -19,10 +18,10 @@ from typing import Any
 import psutil
 
 from edge_cts.conformance.harness import dependencies
-from edge_cts.conformance.harness.isolation import Limits, Reply, attempt, describe_exit, read_log
+from edge_cts.conformance.harness.isolation import OVER_MEMORY, POLL_SECONDS, Limits, Reply, attempt, describe_exit
+from edge_cts.conformance.harness.output import OutputPipe
 from edge_cts.conformance.harness.stages import Listener
 
-_POLL_SECONDS = 0.05
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
 
 
@@ -55,28 +54,27 @@ def _in_server(job: bytes, limits: Limits) -> Reply:
 def _in_child(job: bytes, limits: Limits, start_method: str, controller: Connection) -> Reply:
     context: Any = multiprocessing.get_context(start_method)
     ours, theirs = context.Pipe(duplex=False)
-    with tempfile.NamedTemporaryFile() as log, ours:
-        child = context.Process(target=_child, args=(job, theirs, log.name, controller))
+    with contextlib.closing(OutputPipe()) as output, ours:
+        child = context.Process(target=_child, args=(job, theirs, output.writer, controller))
         child.start()
         theirs.close()
         try:
-            reply = _watch(child, ours, controller, limits)
+            reply = _watch(child, ours, output, controller, limits)
         finally:
-            # The group holds whatever the child has started.
-            with contextlib.suppress(ProcessLookupError):
+            # The group holds whatever the child has started. macOS refuses the signal to one that has ended.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
             child.kill()
             child.join()
-        reply.log = read_log(log)
+        reply.log = output.text()
     return reply
 
 
-def _child(job: bytes, server: Connection, log: str, controller: Connection) -> None:
+def _child(job: bytes, server: Connection, output: Connection, controller: Connection) -> None:
     os.setpgid(0, 0)
     controller.close()
-    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
-    os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
+    os.dup2(output.fileno(), 1)
+    os.dup2(output.fileno(), 2)
     faulthandler.enable(all_threads=False)
     reply = _run(job, lambda stage, facts: server.send((stage, facts)))
     ctypes.CDLL(None).fflush(None)
@@ -84,17 +82,18 @@ def _child(job: bytes, server: Connection, log: str, controller: Connection) -> 
     os._exit(0)
 
 
-def _watch(child: Any, messages: Connection, controller: Connection, limits: Limits) -> Reply:
+def _watch(child: Any, messages: Connection, output: OutputPipe, controller: Connection, limits: Limits) -> Reply:
     deadline, process, progress = time.monotonic() + limits.seconds, psutil.Process(child.pid), Reply()
     while True:
-        ready = wait([messages, controller], _POLL_SECONDS)
+        ready = wait([messages, controller, output.fileno()], POLL_SECONDS)
+        output.read()
         if controller in ready:
             raise EOFError("the controller has gone")
         if messages in ready:
             try:
                 message = messages.recv()
             except (EOFError, OSError):
-                child.join(_POLL_SECONDS)
+                child.join(POLL_SECONDS)
             else:
                 if isinstance(message, Reply):
                     return message
@@ -104,7 +103,7 @@ def _watch(child: Any, messages: Connection, controller: Connection, limits: Lim
         if not child.is_alive() and (messages in ready or not messages.poll()):
             progress.death = describe_exit(child.exitcode)
         elif _megabytes(process) > limits.megabytes:
-            progress.death = f"the process was stopped for using more than {limits.megabytes} MB"
+            progress.death = f"{OVER_MEMORY} {limits.megabytes} MB"
         progress.timed_out = not progress.death and time.monotonic() > deadline
         if not progress.ok:
             return progress

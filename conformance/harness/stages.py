@@ -6,7 +6,8 @@ from typing import Any
 
 
 class Stage(StrEnum):
-    PREPARE = "prepare"  # the suite's own work: building, exporting, the oracle. Trouble here is `invalid`
+    PREPARE = "prepare"  # the suite's own work: building, exporting, the oracle
+    APPROACH = "approach"  # a backend's lowering, on the way to the one pass under test. Trouble here is `invalid`
     LOWER = "lower"  # a backend's lowering, or the pass under test
     LOAD = "load"
     RUN = "run"

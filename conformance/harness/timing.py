@@ -9,11 +9,13 @@ import torch
 
 from edge_cts.conformance.benchmarking.blocks import Block, BlockRequest, time_block, using_threads
 from edge_cts.conformance.benchmarking.process_state import Scheduling
+from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.devices import DeviceProcess
 from edge_cts.conformance.harness.isolation import Reply
 from edge_cts.conformance.harness.pipeline import Lowered
+from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.sources import Address
 
 _MOST_SAMPLES = 1_000_000
@@ -65,6 +67,7 @@ def block_on_device(device: DeviceProcess, lowered: Lowered, request: BlockReque
 
 
 def _time_program(spec: BackendSpec, lowered: Lowered, request: BlockRequest) -> Block:
+    stages.enter(Stage.LOAD)
     backend = adapter(spec)
     with using_threads(backend.set_threads, request.threads):
         return time_block(partial(backend.load, lowered.program), lowered.calls, request)
