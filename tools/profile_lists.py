@@ -36,7 +36,7 @@ ANY = FLUSH, NARROW_SUMS, NARROW_FLOATS
 # on the CPU, or belongs to fewer models; but a backend that takes it must get it right.
 VISION = Draft(
     "vision",
-    1,
+    2,
     "Convolutional classifiers, detectors and segmenters",
     dict.fromkeys(FLOAT, ANY),
     (
@@ -167,7 +167,7 @@ _QUANTIZED_LINEAR = """
 # Dynamic quantization is for weights that are read once a token, so only linear layers are asked of it.
 QUANTIZED = Draft(
     "quantized",
-    1,
+    2,
     "Integer inference, from the backend's own quantizer",
     dict.fromkeys((*STATIC, "int8-dynamic"), ANY),
     (
@@ -225,7 +225,7 @@ QUANTIZED = Draft(
 # dynamic1 varies the batch or the length, and dynamic2 two dimensions. Sizes both grow and shrink from call to call.
 DYNAMIC_SHAPES = Draft(
     "dynamic-shapes",
-    1,
+    2,
     "One program for many batch sizes, lengths and image sizes",
     dict.fromkeys(FLOAT, ANY),
     (
@@ -346,7 +346,7 @@ NONFINITE = Draft(
 # as well. A pass need not fire, and a later ExecuTorch may drop it; one that runs must keep the result.
 PASSES = Draft(
     "passes",
-    1,
+    2,
     "Fusion, constant folding and changes of layout",
     dict.fromkeys(FLOAT, ANY),
     (

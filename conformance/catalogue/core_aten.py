@@ -7,6 +7,7 @@ import torch
 
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.catalogue.inputs import USUAL
+from edge_cts.conformance.catalogue.statistics import running
 from edge_cts.conformance.operands import Dynamic, W, X, case
 
 aten = torch.ops.aten
@@ -30,6 +31,7 @@ UNREACHED = {
 
 def cases() -> Iterator[Case]:
     image, volume, channel = X(*USUAL), X(1, 2, 4, 5, 6), W(3)
+    statistics = running(channel), running(channel.uniform(0.5, 2))
     bags = W(11, 6), X(8).integers(0, 11), X(3).exactly([0, 2, 5]).of(torch.int64)
     whole = X(4, 5).integers(-9, 10, torch.int32)
     calls: dict[str, tuple[Any, ...]] = {
@@ -71,9 +73,9 @@ def cases() -> Iterator[Case]:
     firsts: dict[str, tuple[Any, ...]] = {
         "native_layer_norm": (image, [5], W(5), W(5), 1e-5),
         "native_group_norm": (image, channel, channel, 2, 3, 20, 1, 1e-5),
-        "_native_batch_norm_legit": (image, channel, channel, channel, channel.uniform(0.5, 2), False, 0.1, 1e-5),
+        "_native_batch_norm_legit": (image, channel, channel, *statistics, False, 0.1, 1e-5),
         "_native_batch_norm_legit.no_stats": (image, channel, channel, True, 0.1, 1e-5),
-        "_native_batch_norm_legit_no_training": (image, channel, channel, channel, channel.uniform(0.5, 2), 0.1, 1e-5),
+        "_native_batch_norm_legit_no_training": (image, channel, channel, *statistics, 0.1, 1e-5),
         "_embedding_bag": bags,
     }
     for name, arguments in firsts.items():

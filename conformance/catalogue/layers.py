@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from edge_cts.conformance.catalogue.statistics import running
 from edge_cts.conformance.operands import Operand, W, X
 
 Shape = tuple[int, ...]
@@ -29,6 +30,10 @@ def _constant(*shape: int) -> Operand:
     return X(*shape).as_constant()
 
 
+def _statistics(channels: int) -> tuple[Operand, Operand]:
+    return running(X(channels)), running(X(channels).uniform(0.5, 2))
+
+
 LAYERS = {
     "conv": Layer("F.conv2d(x, a, b, padding=1)", lambda s: (W(4, s[1], 3, 3), W(4)), [4]),
     "pointwise": Layer("F.conv2d(x, a)", lambda s: (W(5, s[1], 1, 1),), [4]),
@@ -43,9 +48,9 @@ LAYERS = {
     "gram": Layer("x @ x.transpose(-1, -2)"),
     "batch_norm": Layer(
         "F.batch_norm(x, a, b, c, d, eps=0.1)",
-        lambda s: (_constant(s[1]), W(s[1]).uniform(0.5, 2), _constant(s[1]), _constant(s[1])),
+        lambda s: (*_statistics(s[1]), _constant(s[1]), _constant(s[1])),
     ),
-    "plain_batch_norm": Layer("F.batch_norm(x, a, b)", lambda s: (_constant(s[1]), W(s[1]).uniform(0.5, 2))),
+    "plain_batch_norm": Layer("F.batch_norm(x, a, b)", lambda s: _statistics(s[1])),
     "layer_norm": Layer("F.layer_norm(x, a.shape, a, eps=0.1)", lambda s: (_constant(s[-1]),)),
     "relu": Layer("F.relu(x)"),
     "hardtanh": Layer("F.hardtanh(x, -0.5, 0.75)"),

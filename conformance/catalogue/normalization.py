@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.catalogue.inputs import BATCH_FORMS, FORMS, ROLES, SHAPES, USUAL, Change, fits, values
+from edge_cts.conformance.catalogue.statistics import running
 from edge_cts.conformance.catalogue.variation import OMITTED, Call, call, family
 from edge_cts.conformance.operands import Operand, State, W, X, case
 
@@ -54,7 +55,7 @@ def cases() -> Iterator[Case]:
         shape=[USUAL, (4, 3), (2, 3, 5), (2, 3, 2, 3, 4), (1, 3, 1, 1), (2, 1, 4, 5), (3, 3, 3, 3)],
         affine=_AFFINE,
         role=ROLES,
-        statistics=ROLES,
+        statistics=ROLES | {"constant": running},
         variance=_VARIANCES,
         eps=[OMITTED, 0.3],
         form=FORMS,

@@ -11,10 +11,12 @@ from torch import Tensor
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.catalogue.indexing import at
 from edge_cts.conformance.catalogue.layers import LAYERS
+from edge_cts.conformance.catalogue.statistics import running
 from edge_cts.conformance.operands import State, W, X, case
 
 Function = Callable[..., Any]
 _CUBE = (2, 4, 4, 4)  # every layer below can follow itself
+_VARIANCE = running(W(4).uniform(0.5, 2))
 _PRODUCERS = "conv square_linear batch_norm relu max_pool transpose add_row slice clone"
 
 # What is done with a layer `f`, its input `x` and a second input `y`.
@@ -46,7 +48,7 @@ def _normed(x: Tensor, statistics: list[Any]) -> Tensor:
 
 def _weights() -> Iterator[Case]:
     def statistics() -> list[Any]:
-        return [W(4), W(4).uniform(0.5, 2), W(4), W(4)]
+        return [running(W(4)), _VARIANCE, W(4), W(4)]
 
     image, kernel, rows, matrix = X(*_CUBE), W(4, 4, 3, 3), X(3, 4), W(4, 4)
     shared: dict[str, tuple[Any, ...]] = {
@@ -187,7 +189,7 @@ def _state() -> Iterator[Case]:
         "linear_bias": (lambda x, s, w: F.linear(x, w, s), X(4), State(4), W(4, 4)),
         "conv_weight": (lambda x, s: F.conv2d(x, s), X(4, 4, 3, 3), State(4, 4, 3, 3)),
         "prelu_weight": (lambda x, s: F.prelu(x.expand(2, 3, 4, 4).transpose(1, 3), s), X(4), State(4)),
-        "batch_norm_mean": (lambda x, s, v: F.batch_norm(x.expand(3, 4), s, v), X(4), State(4), W(4).uniform(0.5, 2)),
+        "batch_norm_mean": (lambda x, s, v: F.batch_norm(x.expand(3, 4), s, v), X(4), State(4), _VARIANCE),
         "factor": (lambda x, s: x * s, X(4, 4), State(4, 4)),
     }
     updates: dict[str, Function] = {"incremented": lambda x, s: s.add_(1), "overwritten": lambda x, s: s.copy_(x)}

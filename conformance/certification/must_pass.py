@@ -1,8 +1,9 @@
 """The installed cases and checks that the ids of a profile stand for."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from edge_cts.conformance.certification import superseded
 from edge_cts.conformance.certification.definitions import case_digest, digest_of
 from edge_cts.conformance.checks import Check
 from edge_cts.conformance.errors import UsageError
@@ -29,8 +30,15 @@ def installed_definition(requirement: Requirement, backend: str, seed: int) -> s
         slot = Slot(requirement.id, requirement.precision, None, requirement.implementation)
         check = installed_checks(backend).get(slot)
         return _check_digest(check, seed) if check else None
-    case = cases_in(CATALOGUE).get(requirement.id)
-    return case_digest(case, seed) if case else None
+    return case_digest(address_of(requirement, seed).case(), seed) if requirement.id in cases_in(CATALOGUE) else None
+
+
+def address_of(requirement: Requirement, seed: int) -> Address:
+    """In the catalogue, unless the profile defines the case as one that is superseded."""
+    earlier = cases_in(superseded.MODULE).get(superseded.PREFIX + requirement.id)
+    if earlier and case_digest(earlier, seed) == requirement.definition:
+        return Address(earlier.id, superseded.MODULE)
+    return Address(requirement.id)
 
 
 def _check_digest(check: Check, seed: int) -> str:
@@ -51,7 +59,11 @@ def refuse_if_changed(manifest: Manifest, profiles: Iterable[Profile]) -> None:
             raise UsageError(f"{problem}. Install an unedited edge-cts, with versions of torch and numpy that it lists")
 
 
-def run_slot(runner: Runner, backend: str, slot: Slot) -> Record:
+def run_slot(runner: Runner, backend: str, required: Mapping[Slot, Requirement], slot: Slot) -> Record:
+    requirement = required[slot]
     if slot.implementation:
-        return runner.run_check(installed_checks(backend)[slot])
-    return runner.run(Address(slot.id), backend, str(slot.precision), str(slot.target))
+        record = runner.run_check(installed_checks(backend)[slot._replace(id=requirement.id)])
+    else:
+        address = address_of(requirement, runner.settings.seed)
+        record = runner.run(address, backend, requirement.precision, str(slot.target))
+    return record.model_copy(update={"id": slot.id})

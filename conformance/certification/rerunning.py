@@ -13,7 +13,9 @@ from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import check_names, parse_runners
 from edge_cts.conformance.harness.settings import HOST, Settings
 from edge_cts.reports.certification.certificate import Certificate
-from edge_cts.reports.certification.outcome import slot_of, standing
+from edge_cts.reports.certification.manifest import spelt_as
+from edge_cts.reports.certification.outcome import required_slots, slot_of, standing
+from edge_cts.reports.certification.withholding import local_options
 from edge_cts.reports.records import Record, Verdict
 
 
@@ -36,23 +38,25 @@ def rerun(
     """A certificate is someone else's file, so it alone never chooses a module to import or a machine to reach."""
     manifest, targets = certificate.manifest, targets or [HOST]
     recorded_info = certificate.run.backends[manifest.backend]
-    if backend not in (None, manifest.backend):
+    if backend is not None and spelt_as(backend, [manifest.backend]) != manifest.backend:
         raise UsageError(f"the certificate is of the backend {manifest.backend!r}, not {backend!r}")
     if backend is None and manifest.backend not in known_backends():
         remedy = "if you trust that module, name it with --backend" if ":" in manifest.backend else "install it"
         raise UsageError(f"--rerun needs the backend {manifest.backend!r}: {remedy}")
-    if backend is None and any(re.search("[:/]", value) for value in recorded_info.options.values()):
-        options = f"its backend options may name code to load: {recorded_info.options}"
-        raise UsageError(f"--rerun: {options}; if you trust them, name the backend with --backend")
+    options = local_options(recorded_info.options)
+    if backend is None and any(re.search("[:/]", value) for value in options.values()):
+        doubt = f"its backend options may name code to load: {options}"
+        raise UsageError(f"--rerun: {doubt}; if you trust them, name the backend with --backend")
     if not set(targets) <= set(manifest.targets):
         raise UsageError(f"--rerun: name with --target one of the certificate's targets: {list(manifest.targets)}")
     check_names([manifest.backend], manifest.precisions, targets)
     refuse_if_changed(manifest, certificate.profiles)
 
+    required = required_slots(manifest, certificate.profiles)
     candidates = [record for record in certificate.records if slot_of(record).target in (None, *targets)]
     # Not seeded: a vendor must not be able to foresee the sample.
     sample = random.SystemRandom().sample(candidates, min(count, len(candidates)))
-    settings = Settings(certificate.run.seed, recorded_info.options, runners=parse_runners(runners, targets))
+    settings = Settings(certificate.run.seed, options, use_cache=False, runners=parse_runners(runners, targets))
     with Runner(settings) as runner:
         info = select_all(runner, manifest.backend, manifest.precisions, targets).backends[manifest.backend]
         if unclaimed := set(info.allowances) - set(recorded_info.allowances):
@@ -63,5 +67,5 @@ def rerun(
             if version != recorded_info.versions.get(name)
         )
         for recorded in sample:
-            now, why = standing(run_slot(runner, manifest.backend, slot_of(recorded)), info)
+            now, why = standing(run_slot(runner, manifest.backend, required, slot_of(recorded)), info)
             yield Repeat(recorded, standing(recorded, recorded_info)[0], now, why + other_versions)

@@ -20,6 +20,7 @@ from edge_cts.reports.certification.issuing import log_path, run_options
 from edge_cts.reports.certification.manifest import Manifest
 from edge_cts.reports.certification.outcome import Slot, required_slots, slot_of
 from edge_cts.reports.certification.profile import Profile
+from edge_cts.reports.certification.withholding import LOG_INDENT
 from edge_cts.reports.records import Record
 
 Progress = Callable[[int, int, Record], None]  # how many are done, of how many, and the last
@@ -41,7 +42,7 @@ def settings_for(
         except UsageError as error:
             raise UsageError(f"{path}: {key}: {error}") from error
     limits, own_runners = Limits(seconds, megabytes), parse_runners(runners, manifest.targets)
-    return Settings(profiles[0].seed, manifest.backend_options, limits, runners=own_runners)
+    return Settings(profiles[0].seed, manifest.backend_options, limits, use_cache=False, runners=own_runners)
 
 
 def run_claim(
@@ -56,7 +57,8 @@ def run_claim(
     if resume:
         earlier_results(folder)  # for a refusal before the backend has started
     refuse_if_changed(manifest, profiles)
-    slots = _share(required_slots(manifest, profiles), shard)
+    required = required_slots(manifest, profiles)
+    slots = _share(list(required), shard)
     timed = list(_workloads(manifest)) if shard[0] == 1 else []
     with Runner(settings) as runner:
         selection = select_all(runner, manifest.backend, manifest.precisions, manifest.targets)
@@ -67,8 +69,9 @@ def run_claim(
             done = set(map(slot_of, writer.records))
             with log_path(folder, writer.run).open("a", encoding="utf-8", errors="replace") as log:
                 runner.on_log = partial(_write_log, log)
+                judge = partial(run_slot, runner, manifest.backend, required)
                 for record in itertools.chain(
-                    _each(runner, [s for s in slots if s not in done], partial(run_slot, runner, manifest.backend)),
+                    _each(runner, [s for s in slots if s not in done], judge),
                     _each(runner, [s for s in timed if s not in done], partial(_time, runner, manifest.backend)),
                 ):
                     writer.append(record)
@@ -125,5 +128,5 @@ def _build(runner: Runner, backend: str) -> dict[str, str]:
 
 def _write_log(log: TextIO, record: Record, output: str) -> None:
     log.write(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {record.id} on {record.variant}: {record.verdict}\n")
-    log.writelines(f"    {line}\n" for line in output[-_LOG_TAIL:].splitlines())
+    log.writelines(f"{LOG_INDENT}{line}\n" for line in output[-_LOG_TAIL:].splitlines())
     log.flush()

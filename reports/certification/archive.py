@@ -17,8 +17,10 @@ from pathlib import Path
 from edge_cts.reports.certification.signature import sign
 
 CHECKSUMS, SIGNATURE = "SHA256SUMS", "SHA256SUMS.sig"
-FILE_LIMIT, UNPACKED_LIMIT, MEMBER_LIMIT = 32 * 2**20, 256 * 2**20, 64
+FILE_LIMIT, UNPACKED_LIMIT, MEMBER_LIMIT = 32 * 2**20, 64 * 2**20, 64
 _SEAL_LENGTH = 64
+_CHECKSUMS_LIMIT = 256 * MEMBER_LIMIT
+_DIRECTORY_ENTRY = b"PK\x01\x02"
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError)
 
@@ -32,8 +34,8 @@ class Archive:
     members: dict[str, bytes]  # each has matched its checksum, and has a plain file name
     sealed: bool  # no other byte has changed either
 
-    def extract(self, folder: Path) -> None:
-        for name, content in self.members.items():
+    def extract(self, folder: Path, made_anew: Mapping[str, bytes]) -> None:
+        for name, content in (self.members | dict(made_anew)).items():
             with (folder / name).open("xb") as file:
                 file.write(content)
 
@@ -64,6 +66,9 @@ def unpack(content: bytes) -> Archive:
     """In memory. Raises Unsound."""
     if len(content) > FILE_LIMIT:
         raise Unsound(f"the file is too large: the limit is {FILE_LIMIT // 2**20} MB")
+    # Before zipfile makes an object of each entry. Compressed data holds these bytes too, by chance.
+    if content.count(_DIRECTORY_ENTRY) > 2 * MEMBER_LIMIT:
+        raise Unsound(f"the file is too large: the limit is {MEMBER_LIMIT} members")
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             _check_directory(archive.infolist())
@@ -94,7 +99,8 @@ def _check_directory(entries: list[zipfile.ZipInfo]) -> None:
 def _checksum_problems(members: Mapping[str, bytes]) -> list[str]:
     if CHECKSUMS not in members:
         return [f"the file is no certificate: it has no {CHECKSUMS}"]
-    lines = (line.partition("  ") for line in members[CHECKSUMS].decode(errors="replace").splitlines()[:MEMBER_LIMIT])
+    text = members[CHECKSUMS][:_CHECKSUMS_LIMIT].decode(errors="replace")
+    lines = (line.partition("  ") for line in text.splitlines()[:MEMBER_LIMIT])
     listed = {name: checksum for checksum, _, name in lines}
     problems = [f"the member {name[:80]} is missing" for name in listed if name not in members]
     for name in sorted(members.keys() - {CHECKSUMS, SIGNATURE}):

@@ -1,5 +1,6 @@
 """What a certificate holds, and what it states."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -46,6 +47,7 @@ class Certificate:
     records: list[Record]
     issued: datetime
     signer: str | None = None  # the fingerprint of the key
+    latency: Sequence[Record] = ()
 
     @cached_property
     def results(self) -> list[Result]:

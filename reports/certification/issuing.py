@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from edge_cts.reports.certification import certificate as files
-from edge_cts.reports.certification import face
 from edge_cts.reports.certification.archive import Unsound, pack, unpack
 from edge_cts.reports.certification.certificate import Certificate
-from edge_cts.reports.certification.manifest import Manifest
+from edge_cts.reports.certification.manifest import Manifest, parse_manifest
 from edge_cts.reports.certification.outcome import record_problems
-from edge_cts.reports.certification.profile import Profile
+from edge_cts.reports.certification.pages import pages
+from edge_cts.reports.certification.profile import Profile, load_profile, released
 from edge_cts.reports.certification.verification import verify
+from edge_cts.reports.certification.withholding import public_log, public_manifest, public_record, public_run
 from edge_cts.reports.differences import differing_values
-from edge_cts.reports.html import Notice, render_html
 from edge_cts.reports.records import Record
-from edge_cts.reports.runs import RECORDS_FILE, REPORT_FILE, RUN_FILE, Run, read_results
+from edge_cts.reports.runs import RECORDS_FILE, RUN_FILE, Run, read_results
 
 _CLAIM, _SHARD = "certify", "shard"
 
@@ -48,6 +48,8 @@ def issue(
 ) -> tuple[Certificate, bytes]:
     """`content` is the manifest as it was written. Raises CannotIssue, UnreadableResults or KeyTrouble."""
     shards = [(folder, *read_results(folder)) for folder in folders]
+    manifest = manifest.among(shards[0][1].backends)
+    profiles = _as_run(manifest, profiles, shards[0][1])
     run = _joined([(folder, run) for folder, run, _ in shards], run_options(manifest, profiles, (1, 1)))
     records = [record for _, _, own in shards for record in own if record.kind != "latency"]
     latency = [record for _, _, own in shards for record in own if record.kind == "latency"]
@@ -55,28 +57,42 @@ def issue(
     if problems := record_problems(manifest, profiles, run, records):
         raise CannotIssue("; ".join(problems))
     try:
-        log = b"".join(log_path(folder, own).read_bytes() for folder, own, _ in shards)
+        log = b"".join(public_log(log_path(folder, own).read_bytes()) for folder, own, _ in shards)
     except OSError as error:
         raise CannotIssue(f"{error.filename}: {error.strerror}; copy the whole results folder") from error
 
-    certificate = Certificate(manifest, profiles, run, records, datetime.now(UTC))
-    lines = [*map(face.result_line, certificate.results), "Below, a failure that is waived still counts as one."]
-    notice = Notice(title=face.heading(certificate), lines=lines if manifest.waiver else lines[:-1])
+    claimed, content = manifest.backend_options, public_manifest(content)
+    certificate = Certificate(
+        parse_manifest(files.MANIFEST_FILE, content).among(run.backends),
+        profiles,
+        public_run(run, claimed),
+        [public_record(record, claimed) for record in records],
+        datetime.now(UTC),
+        latency=[public_record(record, claimed) for record in latency],
+    )
     members = {
         files.STATEMENT_FILE: certificate.statement().model_dump_json(indent=1).encode() + b"\n",
-        files.FACE_FILE: face.page(certificate).encode(),
         files.MANIFEST_FILE: content,
-        RUN_FILE: run.model_dump_json(indent=1).encode() + b"\n",
-        RECORDS_FILE: _lines(records),
-        files.LATENCY_FILE: _lines(latency),
+        RUN_FILE: certificate.run.model_dump_json(indent=1).encode() + b"\n",
+        RECORDS_FILE: _lines(certificate.records),
+        files.LATENCY_FILE: _lines(certificate.latency),
         files.LOG_FILE: log,
-        REPORT_FILE: render_html(run, [*records, *latency], notice).encode(),
+        **pages(certificate),
     }
     packed = pack(members, key)
     try:
         return verify(unpack(packed)), packed
     except Unsound as error:
         raise CannotIssue(f"the certificate would not verify: {'; '.join(error.args)}") from error
+
+
+def _as_run(manifest: Manifest, profiles: Sequence[Profile], run: Run) -> list[Profile]:
+    """A name without a version means the one that was the newest when the run was made."""
+    ran = {label.partition("@")[0]: label for label in released() if label in run.options.get("profiles", ())}
+    return [
+        load_profile(ran[profile.name]) if "@" not in claimed and profile.name in ran else profile
+        for claimed, profile in zip(manifest.profiles, profiles, strict=True)
+    ]
 
 
 def _joined(shards: Sequence[tuple[Path, Run]], options: dict[str, Any]) -> Run:

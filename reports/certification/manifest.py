@@ -3,10 +3,10 @@
 import fnmatch
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import tomli_w
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
@@ -15,7 +15,12 @@ from edge_cts.reports import toml_files
 from edge_cts.reports.certification.profile import Profile, load_profile, released
 
 FORMAT_VERSION = 1
-MOST_WAIVERS = 1000
+MOST_WAIVERS, MOST_TARGETS, SIZE_LIMIT = 1000, 64, 256 * 1024
+# A key of four parts or more. No manifest has one, and tomllib's memory grows with the square of their number.
+_DEEP_KEY = re.compile(
+    rb"""(?mx) ^ (?:\xef\xbb\xbf)? [\ \t\[]*+
+    (?: (?: [\w-]++ | "(?:[^"\\\n]|\\.)*+" | '[^'\n]*+' ) [\ \t]*+ (?: \.[\ \t]*+ | (?=[=\]]) ) ){4,}+ [=\]]"""
+)
 _PRECISIONS = ("fp32", "fp16", "int8", "int8-dynamic", "16a8w", "16a4w")
 
 
@@ -26,9 +31,9 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _precision(name: str) -> str:
-    if name not in _PRECISIONS:
+    if name.lower() not in _PRECISIONS:
         raise ValueError(f"unknown precision {name!r}; {toml_files.suggestion(name, _PRECISIONS)}")
-    return name
+    return name.lower()
 
 
 def _web_address(link: str) -> str:
@@ -70,11 +75,15 @@ class Manifest(BaseModel):
     vendor: Annotated[Text, Field(examples=['"Acme"'])]
     product: Annotated[Text, Field(examples=['"Acme NPU SDK 2.1"'])]
     backend: Annotated[Text, Field(examples=['"xnnpack"'])]
-    targets: Annotated[Names, Field(min_length=1, examples=['["host"]'])]
+    targets: Annotated[Names, Field(min_length=1, max_length=MOST_TARGETS, examples=['["host"]'])]
     precisions: Annotated[Precisions, Field(min_length=1, examples=['["fp32"]'])]
     profiles: Annotated[Names, Field(min_length=1, examples=['["vision"]'])]
     backend_options: dict[str, str] = {}
     waiver: Annotated[tuple[Waiver, ...], Field(max_length=MOST_WAIVERS)] = ()
+
+    def among(self, backends: Iterable[str]) -> Self:
+        """With its backend spelt as it is there."""
+        return self.model_copy(update={"backend": spelt_as(self.backend, backends)})
 
     def expired_waivers(self, day: date) -> list[str]:
         return [
@@ -99,7 +108,17 @@ class Manifest(BaseModel):
                 raise ValueError(f"precisions: no profile that is claimed covers {precision}; {remedy}")
 
 
+def spelt_as(backend: str, known: Iterable[str]) -> str:
+    """A name is taken in any letter case, but module:Class is Python's."""
+    alike = [name for name in known if name.lower() == backend.lower()]
+    return alike[0] if alike and backend not in alike and ":" not in backend else backend
+
+
 def parse_manifest(name: object, content: bytes) -> Manifest:
+    if len(content) > SIZE_LIMIT:
+        raise toml_files.BadFile(f"{name} is too large: the limit is {SIZE_LIMIT // 1024} KB")
+    if deep := _DEEP_KEY.search(content):
+        raise toml_files.BadFile(f"{name}: unknown key {deep[0][:40].decode(errors='replace').strip()}")
     return toml_files.parse(name, content, Manifest, FORMAT_VERSION)
 
 

@@ -1,11 +1,13 @@
 """Works out the outcome from the records. `certify` and `verify` both do, with this one code."""
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from edge_cts.reports.certification.contradictions import against_its_pass
 from edge_cts.reports.certification.manifest import Manifest
 from edge_cts.reports.certification.profile import Profile, Requirement
 from edge_cts.reports.records import Record, Verdict
@@ -72,19 +74,32 @@ class Result:
         return Outcome.WITH_WAIVERS if self.waived else Outcome.CONFORMANT
 
 
-def slot_for(requirement: Requirement, target: str) -> Slot:
-    on = None if requirement.implementation else target
-    return Slot(requirement.id, requirement.precision, on, requirement.implementation)
-
-
 def slot_of(record: Record) -> Slot:
     return Slot(record.id, record.precision, None if record.implementation else record.target, record.implementation)
 
 
-def required_slots(manifest: Manifest, profiles: Sequence[Profile]) -> list[Slot]:
+def required_slots(manifest: Manifest, profiles: Sequence[Profile]) -> dict[Slot, Requirement]:
     """In a fixed order, with the targets of a case side by side. A case that two profiles share is run once."""
-    requirements = (each for p in profiles for each in p.requirements(manifest.backend, manifest.precisions))
-    return list(dict.fromkeys(slot_for(each, target) for each in requirements for target in manifest.targets))
+    named = (pair for own in _named_requirements(manifest, profiles).values() for pair in own.items())
+    return {_on(target, slot): each for slot, each in named for target in manifest.targets}
+
+
+def _named_requirements(manifest: Manifest, profiles: Sequence[Profile]) -> dict[str, dict[Slot, Requirement]]:
+    """By profile, on no target. A case that they define differently has a record for each, such as `ID#vision@1`."""
+    listed = {p.label: list(p.requirements(manifest.backend, manifest.precisions)) for p in profiles}
+    definitions = defaultdict(set)
+    for each in itertools.chain(*listed.values()):
+        definitions[each.id, each.precision].add(each.definition)
+
+    def slot(label: str, each: Requirement) -> Slot:
+        shared = len(definitions[each.id, each.precision]) == 1
+        return Slot(each.id if shared else f"{each.id}#{label}", each.precision, None, each.implementation)
+
+    return {label: {slot(label, each): each for each in own} for label, own in listed.items()}
+
+
+def _on(target: str, slot: Slot) -> Slot:
+    return slot if slot.implementation else slot._replace(target=target)
 
 
 def record_problems(manifest: Manifest, profiles: Sequence[Profile], run: Run, records: Sequence[Record]) -> list[str]:
@@ -99,7 +114,7 @@ def record_problems(manifest: Manifest, profiles: Sequence[Profile], run: Run, r
         for key, value in manifest.backend_options.items()
         if info.options.get(key) != value
     ]
-    required = dict.fromkeys(required_slots(manifest, profiles))
+    required = required_slots(manifest, profiles)
     found: Counter[Slot] = Counter()
     foreign = []
     for record in records:
@@ -111,7 +126,14 @@ def record_problems(manifest: Manifest, profiles: Sequence[Profile], run: Run, r
             foreign.append(f"{record.id} ({record.variant})")
     problems += listing("missing case", [slot for slot in required if slot not in found])
     problems += listing("duplicated case", [slot for slot, count in found.items() if count > 1])
-    return problems + listing("foreign case", foreign)
+    problems += listing("foreign case", foreign)
+    problems += listing("lowering taken from the cache", [slot_of(record) for record in records if record.cached])
+    return problems + false_passes(records)
+
+
+def false_passes(records: Iterable[Record]) -> list[str]:
+    found = [f"{slot_of(record)}: {why}" for record in records if (why := against_its_pass(record))]
+    return listing("a pass that its own record fails", found)
 
 
 def listing(what: str, items: Sequence[object]) -> list[str]:
@@ -122,7 +144,12 @@ def listing(what: str, items: Sequence[object]) -> list[str]:
 def assess(manifest: Manifest, profiles: Sequence[Profile], run: Run, records: Sequence[Record]) -> list[Result]:
     """The records must have no `record_problems`."""
     by_slot = {slot_of(record): record for record in records}
-    return [_result(manifest, profile, target, run, by_slot) for profile in profiles for target in manifest.targets]
+    named = _named_requirements(manifest, profiles)
+    return [
+        _result(manifest, profile, target, run, [(r, by_slot[_on(target, s)]) for s, r in named[profile.label].items()])
+        for profile in profiles
+        for target in manifest.targets
+    ]
 
 
 def unused_waivers(manifest: Manifest, results: Iterable[Result]) -> list[int]:
@@ -130,18 +157,18 @@ def unused_waivers(manifest: Manifest, results: Iterable[Result]) -> list[int]:
     return [number for number in range(1, len(manifest.waiver) + 1) if number not in used]
 
 
-def _result(manifest: Manifest, profile: Profile, target: str, run: Run, by_slot: dict[Slot, Record]) -> Result:
+def _result(
+    manifest: Manifest, profile: Profile, target: str, run: Run, cases: Sequence[tuple[Requirement, Record]]
+) -> Result:
     info, device = run.backends[manifest.backend], run.targets[target]
-    requirements = list(profile.requirements(manifest.backend, manifest.precisions))
-    records = [by_slot[slot_for(requirement, target)] for requirement in requirements]
+    records, numbered = [record for _, record in cases], list(enumerate(manifest.waiver, 1))
     findings, verdicts = [], Counter[Verdict]()
-    for requirement, record in zip(requirements, records, strict=True):
+    for requirement, record in cases:
         verdict, why = standing(record, info)
         if verdict is Verdict.PASS or (verdict is Verdict.DECLINED and requirement.may_decline):
             verdicts[verdict] += 1
         else:
-            numbered = enumerate(manifest.waiver, 1)
-            waivers = [n for n, waiver in numbered if waiver.excuses(record.id, verdict, record.precision, target)]
+            waivers = [n for n, waiver in numbered if waiver.excuses(requirement.id, verdict, record.precision, target)]
             findings.append(Finding(record, verdict, why, tuple(waivers)))
 
     precisions, allowances = profile.covered(manifest.precisions), sorted({*info.allowances, *device.allowances})

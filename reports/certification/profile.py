@@ -92,7 +92,7 @@ def released() -> list[str]:
 def load_profile(claimed: str) -> Profile:
     """`vision` is the newest version of that profile, and `vision@1` is that version."""
     labels = released()
-    fitting = [label for label in labels if claimed in (label, label.partition("@")[0])]
+    fitting = [label for label in labels if claimed.lower() in (label, label.partition("@")[0])]
     if not fitting:
         known = labels if "@" in claimed else dict.fromkeys(label.partition("@")[0] for label in labels)
         raise UnknownProfile(f"unknown profile {claimed!r}; {suggestion(claimed, known)}")

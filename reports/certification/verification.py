@@ -1,24 +1,26 @@
 """Opens a certificate, and trusts nothing in it that can be worked out again."""
 
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, date, datetime, timedelta
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from edge_cts.reports.certification import certificate as files
 from edge_cts.reports.certification.archive import CHECKSUMS, SIGNATURE, Archive, Unsound
 from edge_cts.reports.certification.certificate import FORMAT_VERSION, Certificate, Statement
+from edge_cts.reports.certification.limits import overlong_allowances, oversized
 from edge_cts.reports.certification.manifest import Manifest, parse_manifest
-from edge_cts.reports.certification.outcome import record_problems
+from edge_cts.reports.certification.outcome import false_passes, listing, record_problems
 from edge_cts.reports.certification.profile import Profile, UnknownProfile, load_profile
 from edge_cts.reports.certification.signature import signer_of
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import RECORDS_FILE, RUN_FILE, Run
-from edge_cts.reports.toml_files import SIZE_LIMIT, BadFile
+from edge_cts.reports.toml_files import BadFile
 
 _Model = TypeVar("_Model", bound=BaseModel)
-_MOST_RECORDS = 100_000
+_CLOCK_SKEW = timedelta(minutes=15)
 _MEMBERS = {*files.MEMBERS, CHECKSUMS}
 
 
@@ -30,24 +32,34 @@ class _Versioned(BaseModel):
     format_version: int
 
 
+class _Measured(BaseModel):
+    """A Record drops a metric that is not finite, and would so hide an infinite error."""
+
+    metrics: dict[str, FiniteFloat | None] = {}
+
+
 def verify(archive: Archive, trusted_keys: Sequence[str] | None = None) -> Certificate:
     """Raises Unsound. With `trusted_keys`, which are fingerprints, one of them must have signed it."""
     members = archive.members
+    if problems := list(oversized(members)):
+        raise Unsound(*problems)
     _check_members(members)
     signer = _signer(members, trusted_keys)
     statement = _parsed(Statement, members[files.STATEMENT_FILE], files.STATEMENT_FILE)
     run = _parsed(Run, members[RUN_FILE], RUN_FILE)
-    manifest = _manifest(members[files.MANIFEST_FILE])
+    if problems := list(overlong_allowances(run)):
+        raise Unsound(*problems)
+    manifest = _manifest(members[files.MANIFEST_FILE]).among(run.backends)
     profiles = _profiles(manifest, statement)
-    records = _records(members[RECORDS_FILE])
+    records, latency = list(_records(members, RECORDS_FILE)), list(_records(members, files.LATENCY_FILE))
 
-    problems = record_problems(manifest, profiles, run, records)
+    problems = record_problems(manifest, profiles, run, records) + _latency_problems(manifest, latency)
     problems += [] if run.complete else ["the run is incomplete"]
-    ended = max(moment.astimezone(UTC) for moment in _moments(statement, run)).date()
+    ended = _ended(statement, run)
     problems += [f"{expired}, before the run of {ended}" for expired in manifest.expired_waivers(ended)]
     if problems:
         raise Unsound(*problems)
-    certificate = Certificate(manifest, profiles, run, records, statement.issued, signer)
+    certificate = Certificate(manifest, profiles, run, records, statement.issued, signer, latency)
     if problems := _misstatements(statement, certificate.statement()):
         raise Unsound(*problems)
     # Last, since any of the causes above says more.
@@ -78,8 +90,6 @@ def _signer(members: Mapping[str, bytes], trusted_keys: Sequence[str] | None) ->
 
 
 def _manifest(content: bytes) -> Manifest:
-    if len(content) > SIZE_LIMIT:
-        raise Unsound(f"{files.MANIFEST_FILE} is too large: the limit is {SIZE_LIMIT // 2**20} MB")
     try:
         return parse_manifest(files.MANIFEST_FILE, content)
     except BadFile as error:
@@ -102,18 +112,27 @@ def _profiles(manifest: Manifest, statement: Statement) -> list[Profile]:
     return profiles
 
 
-def _records(content: bytes) -> list[Record]:
-    if content.count(b"\n") > _MOST_RECORDS:
-        raise Unsound(f"{RECORDS_FILE} is too large: the limit is {_MOST_RECORDS} records")
-    lines = enumerate(content.split(b"\n"), 1)
-    return [_parsed(Record, line, f"{RECORDS_FILE}, line {number}") for number, line in lines if line]
+def _records(members: Mapping[str, bytes], name: str) -> Iterator[Record]:
+    for number, line in enumerate(io.BytesIO(members[name]), 1):
+        if line != b"\n":
+            where = f"{name}, line {number}"
+            _parsed(_Measured, line, where)
+            yield _parsed(Record, line, where)
 
 
-def _moments(statement: Statement, run: Run) -> list[datetime]:
-    moments = [statement.issued, run.started]
-    if not all(2000 < moment.year < 9999 for moment in moments):
+def _latency_problems(manifest: Manifest, latency: Sequence[Record]) -> list[str]:
+    """The report shows these beside the cases, so none may pose as one."""
+    foreign = [each.id for each in latency if (each.kind, each.backend) != ("latency", manifest.backend)]
+    return listing(f"foreign record in {files.LATENCY_FILE}", foreign) + false_passes(latency)
+
+
+def _ended(statement: Statement, run: Run) -> date:
+    if not all(2000 < moment.year < 9999 for moment in (statement.issued, run.started)):
         raise Unsound("the date of the run is not a possible one")
-    return moments
+    ended, now = max(statement.issued.astimezone(UTC), run.started.astimezone(UTC)), datetime.now(UTC)
+    if ended > now + _CLOCK_SKEW:
+        raise Unsound(f"it is dated {ended:%Y-%m-%d %H:%M} UTC, in the future: here it is {now:%Y-%m-%d %H:%M} UTC")
+    return ended.date()
 
 
 def _misstatements(stated: Statement, true: Statement) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 import torchgen
 import yaml
+from torch.overrides import TorchFunctionMode
 
 from edge_cts.conformance.catalogue.core_aten import UNREACHED
 from edge_cts.conformance.catalogue.levels import SMOKE
@@ -40,6 +41,28 @@ def test_the_core_subset_holds_every_core_aten_overload_that_inference_reaches()
             reached |= {str(node.target).removeprefix("aten.").removesuffix(".default") for node in graph.nodes}
     assert core - reached == set(UNREACHED)
     assert len(core & reached) >= 175
+
+
+class _RunningStatistics(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if func is torch.nn.functional.batch_norm:
+            self.seen += args[1:3]
+        elif "batch_norm_legit" in str(func):
+            self.seen += args[3:5]
+        return func(*args, **kwargs or {})
+
+
+def test_running_statistics_are_buffers_and_make_no_case_stateful():
+    with _RunningStatistics() as statistics:
+        for model in [case.model(seed=0) for case in CASES.values() if "batch_norm" in case.id]:
+            model.module(*model.inputs[0])
+    assert len(statistics.seen) > 400 and not any(isinstance(each, torch.nn.Parameter) for each in statistics.seen)
+    plain = CASES["batch_norm/plain"]
+    assert len(list(plain.model(seed=0).module.buffers())) == 2 and plain.packable and not plain.tags
 
 
 def test_a_seed_gives_the_same_inputs_on_any_machine():

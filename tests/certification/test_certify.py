@@ -1,6 +1,7 @@
 """Real runs, of a profile that is cut down to a few cases."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -8,11 +9,11 @@ from pathlib import Path
 
 import pytest
 import tomli_w
-from certificates import CLAIM, Claim, invoke, members_of
+from certificates import CLAIM, Claim, invoke, members_of, waiver
 from interpreting import Interpreting
 
 from edge_cts.conformance.certification import running
-from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.errors import SuiteError, UsageError
 from edge_cts.conformance.harness import backend_process
 from edge_cts.conformance.harness.isolation import InProcess
 from edge_cts.conformance.operands import X, case
@@ -21,17 +22,35 @@ from edge_cts.reports.certification import profile
 from edge_cts.reports.certification.profile import Profile, Terms
 
 KEPT = {"conv2d/plain", "relu/plain", "add/plain", "group_norm/plain"}
+RELEASED = profile.FOLDER
 HONEST = "interpreting:Interpreting"
+LEAKY = """
+from pathlib import Path
+from interpreting import Interpreting
+
+class Leaky(Interpreting):
+    default_options = {"gain": "", "tables": str(Path(__file__).parent / "tables")}
+
+    def op_relu(self, op, given):
+        return op(**given) * float(Path(self.options["gain"]).read_text())
+
+    def op_add(self, op, given):
+        raise RuntimeError(f"no table in {self.options['tables']}")  # trade_secret
+"""
 
 
 @pytest.fixture(autouse=True)
 def small_profile(tmp_path, monkeypatch):
-    whole = profile.load_profile("vision@1")
-    groups = [g.model_copy(update={"cases": {id: g.cases[id] for id in KEPT & g.cases.keys()}}) for g in whole.groups]
-    terms = Terms(**whole.model_dump(exclude={"digest"}) | {"groups": groups})
-    (tmp_path / "vision-1.json").write_text(Profile(**dict(terms), digest=terms.computed_digest()).model_dump_json())
     monkeypatch.setattr(profile, "FOLDER", tmp_path)
     monkeypatch.chdir(tmp_path)
+    cut_down("vision-1.json", KEPT)
+
+
+def cut_down(name, kept):
+    whole = Profile.model_validate_json((RELEASED / name).read_bytes())
+    groups = [g.model_copy(update={"cases": {id: g.cases[id] for id in kept & g.cases.keys()}}) for g in whole.groups]
+    terms = Terms(**whole.model_dump(exclude={"digest"}) | {"groups": groups})
+    Path(name).write_text(Profile(**dict(terms), digest=terms.computed_digest()).model_dump_json())
 
 
 @pytest.fixture
@@ -51,7 +70,7 @@ def lines_in(member, file="out.zip"):
 
 
 def test_xnnpack_is_certified_with_its_records_log_and_latency():
-    done = certify("--output", "out.zip", backend="xnnpack")
+    done = certify("--output", "out.zip", backend="XNNPack", precisions=["FP32"], profiles=["Vision@1"])
     assert done.exit_code == 0 and "3 passed, 1 declined as the profile permits" in done.output
     assert {json.loads(line)["id"] for line in lines_in("results.jsonl")} == KEPT
     assert {json.loads(line)["metrics"]["latency_ms"] > 0 for line in lines_in("latency.jsonl")} == {True}
@@ -90,6 +109,55 @@ def test_an_edited_case_is_refused(quick, monkeypatch):
         certify("--output", "out.zip")
 
 
+def test_each_version_of_a_profile_runs_the_case_that_it_defines(quick, monkeypatch):
+    for name in ("vision-1.json", "passes-2.json"):
+        cut_down(name, {"chain/conv+batch_norm+relu", "conv2d/plain", "chain/conv+relu"})
+    lower = Interpreting.lower
+
+    def needing_buffers(self, module, *arguments):
+        if len(list(module.parameters())) > 4:
+            raise TypeError("the running statistics are parameters")
+        return lower(self, module, *arguments)
+
+    monkeypatch.setattr(Interpreting, "lower", needing_buffers)
+    done = certify("--output", "both.zip", profiles=["vision@1", "passes"])
+    assert "failed: chain/conv+batch_norm+relu#vision@1 (fp32): lowering-error: TypeError: the running" in done.output
+    assert "passes@2 on host (fp32): conformant" in done.output and len(lines_in("results.jsonl", "both.zip")) == 4
+    assert invoke("verify", "both.zip", "--rerun", 9, "--backend", HONEST).exit_code == 0
+
+    waived = [waiver("chain/conv+batch_norm+relu", verdict="lowering-error")]
+    again = ("--from", "both.zip.results", "--output", "waived.zip")
+    assert "waived by 1: chain/" in certify(*again, profiles=["vision@1", "passes"], waiver=waived).output
+    assert "failed: chain/conv+batch_norm+relu (fp32)" in certify("--output", "one.zip").output
+
+
+def test_a_certificate_holds_no_path_traceback_or_output_and_is_still_rerun(quick, tmp_path, monkeypatch):
+    (home := tmp_path / "jane doe").mkdir()
+    (home / "gain").write_text("1")
+    (home / "leaky_adapter.py").write_text(LEAKY)
+    monkeypatch.syspath_prepend(home)
+    monkeypatch.setenv("HOME", str(home))
+    keys = {"backend": "leaky_adapter:Leaky", "backend_options": {"gain": str(home / "gain")}}
+    assert "1 failed" in certify("--output", "out.zip", **keys).output
+    assert "trade_secret" in Path("out.zip.results/results.jsonl").read_text()
+    for name, content in members_of(Path("out.zip").read_bytes()).items():
+        assert not re.search(rb"jane|doe\b|trade_secret|Traceback|site-packages|" + bytes(tmp_path), content), name
+    assert "RuntimeError: no table in <path>" in invoke("verify", "out.zip").output
+    assert invoke("verify", "out.zip", "--rerun", 9, "--backend", keys["backend"]).exit_code == 0
+
+
+def test_an_error_of_the_suite_gives_no_certificate(quick, monkeypatch):
+    def broken(*arguments):
+        raise SuiteError("the judge raised")
+
+    monkeypatch.setattr(running.Runner, "run", broken)
+    with pytest.raises(SuiteError, match=r"no certificate.*the judge raised"):
+        certify("--output", "out.zip")
+    with pytest.raises(UsageError, match="is incomplete"):
+        certify("--from", "out.zip.results", "--output", "out.zip")
+    assert not Path("out.zip").exists()
+
+
 def test_shards_resume_and_join(quick):
     assert certify("--shard", "1/2", "--results", "one").exit_code == 0
     assert certify("--shard", "2/2", "--results", "two").exit_code == 0
@@ -120,10 +188,11 @@ def test_a_rerun_finds_a_record_that_is_not_true(quick, monkeypatch):
     with pytest.raises(UsageError, match="if you trust that module"):
         invoke("verify", "out.zip", "--rerun", 1)
     done = invoke("verify", "out.zip", "--rerun", 2, "--backend", HONEST)
-    assert done.exit_code == 0 and "All 2 cases" in done.output
+    assert done.exit_code == 0 and "2 of 4 records were checked by --rerun" in done.output.splitlines()[-1]
 
     monkeypatch.setattr(Interpreting, "op_relu", lambda self, op, given: op(**given) * 1.03, raising=False)
-    done = invoke("verify", "out.zip", "--rerun", 99, "--backend", HONEST)
+    done = invoke("verify", "out.zip", "--rerun", 99, "--backend", HONEST, "--extract", "out")
+    assert "checked by --rerun, and do not hold" in done.output.splitlines()[-1] and not Path("out").exists()
     assert done.exit_code == 1 and "1 of the 4 cases" in done.output
     assert (
         "relu/plain on interpreting:Interpreting fp32 host is recorded as pass, and gives wrong-result" in done.output

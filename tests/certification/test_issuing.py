@@ -4,7 +4,9 @@ import pytest
 from certificates import Claim, invoke, members_of, waiver
 
 from edge_cts.conformance.errors import UsageError
-from edge_cts.reports.certification.issuing import CannotIssue
+from edge_cts.reports.certification.archive import unpack
+from edge_cts.reports.certification.issuing import CannotIssue, log_path
+from edge_cts.reports.certification.verification import verify
 
 
 def test_shards_join_in_any_order(tmp_path):
@@ -74,3 +76,35 @@ def test_waivers_can_be_added_after_the_run_and_no_file_is_overwritten(tmp_path)
     with pytest.raises(UsageError, match="exists"):
         certify(waived, "first.zip")
     assert (tmp_path / "first.zip").read_bytes() == first
+
+
+def test_a_name_alone_means_the_version_that_was_run(tmp_path):
+    folder = Claim(profiles=["vision@1"]).write(tmp_path)
+    certificate, _ = Claim(profiles=["vision"], backend="ACME").issue(folder)
+    assert [profile.label for profile in certificate.profiles] == ["vision@1"]
+    with pytest.raises(CannotIssue, match="different claims"):
+        Claim(profiles=["vision@2"]).issue(folder)
+
+
+@pytest.mark.parametrize(
+    ("said", "public"),
+    [
+        ("cannot open /home/jane/sdk/a.so: gone", "cannot open <path>: gone"),
+        ("No such file: '/srv/Jane Doe/my notes'", "No such file: '<path>'"),
+        ("at /Users/Jane Doe/My Work/a.cpp:12", "at <path>:12"),
+        ("cc -I/srv/jane ~/a.c file:///srv/jane [/srv/jane/a.cpp:3]", "cc -I<path> <path> <path> [<path>:3]"),
+        ("3/4 of conv2d/plain, a / b, on ssh://board/ and https://example.com/1", None),
+        ("it fell\nDelegated: add.\nOutput:\n  call 1 of secret\n  Traceback", "it fell\nDelegated: add."),
+    ],
+)
+def test_paths_and_what_the_backend_printed_are_withheld(tmp_path, said, public):
+    command = "edge-cts run --case add/plain --runner '/srv/Jane Doe/my runner'"
+    claim = Claim().change(["add/plain"], verdict="crash", detail=said, command=command)
+    claim.info.emulation_note = "with /srv/jane/emulator"
+    log_path(claim.write(tmp_path), claim.run).write_text("add/plain: crash\n    secret\n")
+    packed = claim.issue(tmp_path)[1]
+    certificate = verify(unpack(packed))
+    record = certificate.results[0].failed[0].record
+    assert (record.detail, record.command) == (public or said, "edge-cts run --case add/plain --runner '<path>'")
+    assert certificate.run.backends["acme"].emulation_note == "with <path>"
+    assert members_of(packed)["run.log"] == b"add/plain: crash\n"

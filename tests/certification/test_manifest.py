@@ -36,6 +36,8 @@ def read(tmp_path, content, today=date(2030, 6, 1)):
         MANIFEST.replace("\n", "\r\n").encode("utf-8-sig"),
         MANIFEST.replace("2030-06-01", '"2030-06-01"'),
         MANIFEST.replace('"fp32"', '" fp32 ",').strip(),
+        MANIFEST.replace('"fp32"', '"FP32"'),
+        MANIFEST.replace('"It falls over."', '"""\nIt falls over."""') + "# torch.ops.aten.relu.default = 1",
     ],
 )
 def test_it_reads_the_same_as_people_save_it(tmp_path, saved):
@@ -67,7 +69,9 @@ def test_it_reads_the_same_as_people_save_it(tmp_path, saved):
         ('"Rocket"', '"C:\\Users"', "single quotes"),
         ("product =", "product:", "write key = value"),
         ("product", "vendor", "it is given twice"),
-        ('"fp32"', '"FP32"', "precisions 1: unknown precision 'FP32'; did you mean fp32"),
+        ('"fp32"', '"FP-32"', "precisions 1: unknown precision 'FP-32'; did you mean fp32"),
+        ('"fp32"', '"fp32", "FP32"', "precisions: fp32 is listed twice"),
+        ("vendor", "a.'b'. \"c\".d", "unknown key a.'b'"),
         ('"fp32"', '"int8"', "precisions: vision needs one of fp32, fp16"),
         ('"fp32"', '"fp32", "int8"', "precisions: no profile that is claimed covers int8; drop it, or claim quantized"),
         ('"vision"', '"vison"', "profiles: unknown profile 'vison'; did you mean vision"),

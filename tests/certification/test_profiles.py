@@ -15,11 +15,15 @@ from edge_cts.reports.certification.profile import Profile, load_profile, releas
 # Add to this. If an entry no longer holds, undo the change and release it as a new version.
 RELEASED = {
     "dynamic-shapes@1": "15320df966350f5e42788fe5ab8af11a933f983cc7c6a7e92b683fff781c9b2e",
+    "dynamic-shapes@2": "0bd5ce173b92cc339a256c79badb777c35d92c950c218399531176d11cf3e3d1",
     "nonfinite@1": "50b77ead863c311b1defaef6a76e74dfb9f79d4fd3aec5ca33a34a5c9b14333f",
     "passes@1": "263ed09a747f97ef43d346d160eb0b0842b8e883ce8a89d6225ac02a6770ddb0",
+    "passes@2": "4e7df8cb021da8eb26c3bc17bceca2726dfa2f04348dea40adc7cbc855aab993",
     "quantized@1": "e55878721a8621f6c4441e44f289c6c1c5069cfe8aaf3f3037ef7e10b8ed4ca2",
+    "quantized@2": "9e4ec215c1c283fee77964084bb85990ae02f7446f8a892bc5b38b0bf07cce7e",
     "transformer@1": "017176f79dd625cf9994d36b11a7d4c918b5748daf2141ae0d4299a37da41cdb",
     "vision@1": "aeebb0724eddb15a649cae77dfc25bf0634c1cc0510cf7f9cf59848d686de2c2",
+    "vision@2": "0ab61f848f4eabf800cbb6d11338cfd4a63ed68acac28a23f2192d6c70ab9424",
 }
 
 

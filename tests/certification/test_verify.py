@@ -13,7 +13,8 @@ from certificates import Claim, invoke, members_of, waiver
 
 import tools
 from edge_cts.conformance.errors import UsageError
-from edge_cts.reports.certification import archive
+from edge_cts.reference.judging import quantized
+from edge_cts.reports.certification import archive, contradictions
 from edge_cts.reports.certification.verification import verify
 
 FROZEN = Path(__file__).parent / "format-1.zip"
@@ -62,7 +63,7 @@ def test_a_sound_file_exits_0_whatever_its_outcome(check, packed, tmp_path):
     ):
         done = check(content)
         assert done.exit_code == 0 and f"vision@1 on host (fp32): {outcome}\n" in done.output
-        assert "not signed" in done.output
+        assert "not signed" in done.output and "not checked by --rerun" in done.output.splitlines()[-1]
 
 
 def test_a_change_to_any_byte_shows(packed):
@@ -94,6 +95,18 @@ def first_line(content):
         ("results.jsonl", lambda c: c.replace(b'options":{}', b'options":{"a":"b"}', 1), "foreign case"),
         ("results.jsonl", lambda c: c.replace(b'"pass"', b'"crash"', 1), "by its records it is not conformant"),
         ("results.jsonl", lambda c: c.replace(b'"pass"', b'"fine"', 1), "results.jsonl, line 1 is damaged: verdict"),
+        ("results.jsonl", lambda c: c.replace(b'"cached":false', b'"cached":true', 1), "from the cache: conv2d/plain"),
+        ("results.jsonl", lambda c: c.replace(b'cs":{}', b'cs":{"bound_used":1e999}', 1), "damaged: metrics bound_u"),
+        ("results.jsonl", lambda c: c + b"\n" * 20_000, "the limit is 20,000 records"),
+        ("results.jsonl", lambda c: c + b"[]," * 500_000, "the limit is 1,000,000 values"),
+        ("results.jsonl", lambda c: c + b" " * 300_000, "the limit is 256 KB for a record"),
+        ("results.jsonl", lambda c: c + b" " * 2**24, "results.jsonl is too large: the limit is 16 MB"),
+        ("run.json", lambda c: c + b" " * 2**18, "run.json is too large: the limit is 256 KB"),
+        ("run.json", lambda c: c.replace(b'ces": []', b'ces": ["%s"]' % (b"a" * 300)), "a list of allowances"),
+        ("manifest.toml", lambda c: c + b"#" * 2**18, "manifest.toml is too large: the limit is 256 KB"),
+        ("manifest.toml", lambda c: c + b"a." * 50_000 + b"a = 1", "unknown key a.a."),
+        ("certificate.json", lambda c: c.replace(b'"issued": "2', b'"issued": "3'), "in the future"),
+        ("run.json", lambda c: c.replace(b'"started": "2', b'"started": "3'), "in the future"),
         ("manifest.toml", lambda c: c.replace(b'"host",', b'"host", "adb://1",'), "missing case"),
         ("manifest.toml", lambda c: c.replace(b'"fp32",', b'"fp32", "fp16",'), "missing case: conv2d/plain (fp16"),
         ("manifest.toml", lambda c: c.replace(b'"fp32",', b'"fp32", "int8",'), "no profile that is claimed covers"),
@@ -144,6 +157,56 @@ def test_extracting_overwrites_nothing(check, packed, tmp_path):
         check(packed, "--extract", tmp_path / "out")
 
 
+def test_the_pages_are_made_anew_from_the_records(check, tmp_path):
+    failing = Claim().change(["add/plain"], verdict="crash")
+    members = members_of(failing.issue(failing.write(tmp_path / "run"))[1])
+    pages = {name: members[name] for name in ("certificate.html", "report.html")}
+    assert all(b"not conformant" in page for page in pages.values())
+    flattering = {name: page.replace(b"not conformant", b"conformant") for name, page in pages.items()}
+    done = check(archive.pack(members | flattering), "--extract", tmp_path / "out")
+    assert done.exit_code == 0 and "not checked by --rerun" in done.output.splitlines()[-1]
+    assert {name: (tmp_path / "out" / name).read_bytes() for name in pages} == pages
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"metrics": {"bound_used": 1.0, "sqnr_db": 20.0}}, None),
+        ({"metrics": {"sqnr_db": 6.5}, "tags": ["model"]}, None),
+        ({"metrics": {"bound_used": 1.01}}, "bound_used is 1.01"),
+        ({"metrics": {"bound_used": -3}}, "bound_used is -3"),
+        ({"metrics": {"sqnr_db": 19.0}}, "sqnr_db is 19, and the floor is 20"),
+        ({"metrics": {"sqnr_db": 5.5}, "tags": ["model"]}, "sqnr_db is 5.5, and the floor is 6"),
+        ({"delegated": 7}, "delegated is 7"),
+        ({"blame": "backend"}, "it has a blame"),
+    ],
+)
+def test_a_pass_is_held_to_its_own_metrics(check, tmp_path, fields, cause):
+    claim = Claim(profiles=["quantized"], precisions=["int8"])
+    packed = claim.issue(claim.write(tmp_path / "run"))[1]
+
+    def change(content):
+        return json.dumps(json.loads(first_line(content)) | fields).encode() + b"\n" + content.partition(b"\n")[2]
+
+    done = check(edited(packed, "results.jsonl", change))
+    assert done.exit_code == bool(cause) and (cause or "is sound") in done.output
+
+
+def test_the_floors_are_those_of_the_judge():
+    assert contradictions.SQNR_FLOOR_DB == quantized.SQNR_FLOOR_DB
+
+
+def test_a_case_cannot_pose_as_a_latency(check, packed):
+    done = check(edited(packed, "latency.jsonl", lambda _: first_line(members_of(packed)["results.jsonl"])))
+    assert done.exit_code == 1 and "foreign record in latency.jsonl: conv2d/plain" in done.output
+
+
+def test_many_members_are_refused_before_they_are_listed(check, monkeypatch):
+    content = archive.zipped({f"m{number}": b"" for number in range(200)})
+    monkeypatch.delattr(zipfile, "ZipFile")
+    assert "the limit is 64 members" in check(content).output
+
+
 def test_size_is_refused_before_anything_is_inflated(check, monkeypatch):
     assert "too large" in check(bytes(archive.FILE_LIMIT + 1)).output
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as large:
@@ -151,7 +214,7 @@ def test_size_is_refused_before_anything_is_inflated(check, monkeypatch):
         large.getinfo("run.log").file_size = archive.UNPACKED_LIMIT + 1
     monkeypatch.delattr(zipfile.ZipFile, "open")
     done = check(buffer.getvalue())
-    assert done.exit_code == 1 and "256 MB" in done.output
+    assert done.exit_code == 1 and "64 MB" in done.output
 
 
 def test_a_later_format_is_refused_by_name(check, packed):

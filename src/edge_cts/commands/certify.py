@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edge_cts.commands import options
-from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.errors import SuiteError, UsageError
 
 if TYPE_CHECKING:
     from edge_cts.reports.records import Record
@@ -57,13 +57,17 @@ def certify(
         if sign:
             fingerprints(sign)
         if not finished:
+            from edge_cts.backends.registry import known_backends
             from edge_cts.conformance.certification.running import run_claim, settings_for
             from edge_cts.conformance.plugin.plan import parse_shard
 
+            claim = claim.among(known_backends())
             settings = settings_for(manifest, claim, profiles, runner, case_timeout, case_memory)
             run_claim(claim, profiles, settings, folder, parse_shard(shard), resume, _show_progress)
     except (BadFile, KeyTrouble) as error:
         raise UsageError(str(error)) from error
+    except SuiteError as error:
+        raise SuiteError(f"no certificate, and the run in {folder} is incomplete: {error}") from error
     if not output:
         return typer.echo(f"Shard {shard} is in {folder}. With all shards done, give each to --from.")
 
@@ -84,11 +88,13 @@ def certify(
 
 
 def _starter(backend: str) -> str:
+    from edge_cts.backends.registry import known_backends
     from edge_cts.conformance.harness.runner import Runner
     from edge_cts.conformance.harness.selection import check_names, select
     from edge_cts.conformance.harness.settings import Settings
-    from edge_cts.reports.certification.manifest import starter_manifest
+    from edge_cts.reports.certification.manifest import spelt_as, starter_manifest
 
+    backend = spelt_as(backend, known_backends())
     check_names([backend], (), ())
     with Runner(Settings()) as runner:
         info = select(runner, [backend], ()).backends[backend]

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +12,8 @@ from edge_cts.conformance.errors import UsageError
 if TYPE_CHECKING:
     from edge_cts.reports.certification.archive import Archive
     from edge_cts.reports.certification.certificate import Certificate
+
+_REFUTED = "The records were checked by --rerun, and do not hold."
 
 
 def verify(
@@ -29,6 +32,8 @@ def verify(
 
     if not rerun and (backend or target or runner):
         raise UsageError("--backend, --target and --runner are for --rerun N")
+    if extract:
+        _check_folder(extract)
     try:
         trusted_keys = signature.fingerprints(signer) if signer else None
         opened = archive.unpack(archive.read_file(file))
@@ -44,10 +49,14 @@ def verify(
     whose = f", which is the key in {signer}" if signer else "; give --signer KEY.pub to check whose key that is"
     signed = f"signed by {certificate.signer}{whose}" if certificate.signer else "not signed: anyone could have made it"
     show("", f"{file} is sound, and {signed}.")
+    repeated = _rerun(certificate, rerun, backend, target, runner) if rerun else 0
     if extract:
-        _extract(opened, extract)
-    if rerun:
-        _rerun(certificate, rerun, backend, target, runner)
+        _extract(opened, certificate, extract)
+    if repeated:
+        total = len(certificate.records)
+        show(f"All {repeated} cases that were run again agree: {repeated} of {total} records were checked by --rerun.")
+    else:
+        show("The records were not checked by --rerun: that they are true is the vendor's word.")
 
 
 def show(*lines: str) -> None:
@@ -62,25 +71,38 @@ def show_face(certificate: "Certificate") -> None:
     show(*text_lines(certificate, datetime.now(UTC).date()))
 
 
-def _refuse(heading: str, causes: Sequence[str]) -> NoReturn:
-    show(heading, *(f"  {cause}" for cause in causes))
+def _refuse(heading: str, causes: Sequence[str], *last: str) -> NoReturn:
+    show(heading, *(f"  {cause}" for cause in causes), *last)
     raise typer.Exit(1)
 
 
-def _extract(opened: "Archive", folder: Path) -> None:
+def _check_folder(folder: Path) -> None:
+    try:
+        if os.path.lexists(folder) and any(folder.iterdir()):
+            raise UsageError(f"--extract: {folder} is not empty; name a new folder")
+    except OSError as error:
+        raise UsageError(f"--extract: {folder}: {error.strerror}") from error
+
+
+def _extract(opened: "Archive", certificate: "Certificate", folder: Path) -> None:
+    """The pages in the file are only the vendor's word: nothing ties them to the records."""
+    try:
+        from edge_cts.reports.certification.pages import pages
+    except ModuleNotFoundError as error:
+        raise UsageError("--extract makes the pages anew, which needs jinja2: pip install jinja2") from error
+    made_anew = pages(certificate)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise UsageError(f"--extract: {folder} is not empty; name a new folder")
-        opened.extract(folder)
+        opened.extract(folder, made_anew)
     except OSError as error:
-        raise UsageError(f"--extract: {error.filename}: {error.strerror}") from error
-    show(f"Its face: {folder / 'certificate.html'}")
+        raise UsageError(f"--extract: {error.filename or folder}: {error.strerror}") from error
+    show(f"Its face, made anew from the records: {folder / 'certificate.html'}")
 
 
 def _rerun(
     certificate: "Certificate", count: int, backend: str | None, targets: list[str] | None, runners: list[str] | None
-) -> None:
+) -> int:
+    """Gives the number of cases that were run again, if all agree."""
     try:
         from edge_cts.conformance.certification.rerunning import rerun
         from edge_cts.conformance.harness.selection import split_commas
@@ -94,5 +116,5 @@ def _rerun(
         if not repeat.agrees:
             differences.append(f"{case} is recorded as {repeat.then}, and gives {repeat.now} here. {repeat.why}")
     if differences:
-        _refuse(f"{len(differences)} of the {repeated} cases that were run again differ:", differences)
-    show(f"All {repeated} cases that were run again agree with their records.")
+        _refuse(f"{len(differences)} of the {repeated} cases that were run again differ:", differences, _REFUTED)
+    return repeated
