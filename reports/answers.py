@@ -1,4 +1,7 @@
-"""Can I ship on this backend? A yes needs a whole run, on real kernels, with passes and no failure of any kind."""
+"""Can I ship on this backend? A yes needs a whole run, on real kernels, with passes and no failure of any kind.
+
+A quantized model gets none, since a pass says that it is faithful to its quantized graph and not that it is accurate.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,7 +10,7 @@ from typing import Any, Literal
 
 from edge_cts.reports.records import Record, Setup, Verdict
 from edge_cts.reports.runs import Run
-from edge_cts.reports.summary import is_emulated, short_names
+from edge_cts.reports.summary import faithful_models, is_emulated, is_model, is_only_faithful, short_names
 from edge_cts.reports.text import clipped, counted
 
 Outcome = Literal["yes", "no", "unproven"]
@@ -33,6 +36,7 @@ class Row:
     label: str = ""
     counts: Counter[Verdict] = field(default_factory=Counter)
     known: int = 0
+    unjudged_models: int = 0  # declined or invalid
     emulated: bool = False
     limits: list[str] = field(default_factory=list)
 
@@ -61,6 +65,7 @@ class Answer:
     reason: str
     limits: list[str]  # what keeps the run from speaking for the backend as a whole
     rows: list[Row]
+    quantized: list[str]  # a line for each quantized model that passed
 
     @property
     def options(self) -> str:
@@ -72,6 +77,7 @@ class Answer:
 def answers(run: Run, records: Iterable[Record]) -> list[Answer]:
     """One for each backend of the run, even if it has no record."""
     rows: dict[tuple[Part, Setup], Row] = {}
+    faithful: dict[str, list[Record]] = defaultdict(list)
     for record in records:
         part = part_of(record)
         key = part, Setup(record.backend, "", "", "", ()) if record.is_check else record.setup
@@ -79,13 +85,16 @@ def answers(run: Run, records: Iterable[Record]) -> list[Answer]:
         row.counts[record.verdict] += 1
         row.known += bool(record.verdict.failed and record.known_defect)
         row.emulated |= not record.is_check and is_emulated(run, record)
+        row.unjudged_models += record.verdict in (Verdict.DECLINED, Verdict.INVALID) and is_model(run, record)
+        if is_only_faithful(record):
+            faithful[record.backend].append(record)
     names = short_names(setup for _, setup in rows)
     by_backend: dict[str, list[Row]] = {name: [] for name in run.backends}
     for row in sorted(rows.values(), key=lambda row: (list(_PARTS).index(row.part), row.setup)):
         row.label = f"{names[row.setup]} {_PARTS[row.part]}".strip()
         row.limits = list(_limits_of_row(run, row)) if row.part == "cases" else []
         by_backend.setdefault(row.setup.backend, []).append(row)
-    return [_answer(run, backend, own) for backend, own in sorted(by_backend.items())]
+    return [_answer(run, name, own, faithful_models(run, faithful[name])) for name, own in sorted(by_backend.items())]
 
 
 def part_of(record: Record) -> Part:
@@ -94,19 +103,21 @@ def part_of(record: Record) -> Part:
     return "benchmarks" if record.kind == "latency" else "cases"
 
 
-def _answer(run: Run, backend: str, rows: list[Row]) -> Answer:
+def _answer(run: Run, backend: str, rows: list[Row], quantized: list[str]) -> Answer:
     cases = [row for row in rows if row.part == "cases"]
     limits = list(_limits(run, cases))
     passed, declined = sum(row.passed for row in cases), sum(row.declined for row in cases)
     if any(row.failed for row in rows):
-        return Answer(backend, "no", "No", _failures(rows), limits, rows)
+        return Answer(backend, "no", "No", _failures(rows), limits, rows, quantized)
     took = f"{counted(passed, 'case')} passed and none failed." if cases else "Nothing failed."
     took += f" It declined {declined:,} ({declined / (passed + declined):.0%})." if declined else ""
-    if limits == [_ONLY_MODELS] and all(row.passed == row.counts.total() for row in cases):
-        return Answer(backend, "yes", "Yes, for these models", took, limits, rows)
-    if limits:
-        return Answer(backend, "unproven", "Not proven", took, limits, rows)
-    return Answer(backend, "yes", "Yes, for what it takes" if declined else "Yes", took, limits, rows)
+    only_models = limits == [_ONLY_MODELS] and all(row.passed == row.counts.total() for row in cases)
+    if limits and not only_models:
+        return Answer(backend, "unproven", "Not proven", took, limits, rows, quantized)
+    if quantized:
+        return Answer(backend, "unproven", "Faithful, accuracy unknown", took, limits, rows, quantized)
+    headline = "Yes, for these models" if only_models else "Yes, for what it takes" if declined else "Yes"
+    return Answer(backend, "yes", headline, took, limits, rows, quantized)
 
 
 def _failures(rows: Sequence[Row]) -> str:
@@ -142,6 +153,8 @@ def _limits_of_row(run: Run, row: Row) -> Iterator[str]:
         yield "no case passed"
     elif row.invalid > _INVALID_SHARE * row.counts.total():
         yield f"{counted(row.invalid, 'case')} could not be judged"
+    elif row.unjudged_models:
+        yield f"{counted(row.unjudged_models, 'model')} declined or invalid"
 
 
 def _narrowings(options: Mapping[str, Any]) -> Iterator[str]:

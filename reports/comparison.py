@@ -8,6 +8,7 @@ from enum import Enum
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import Run
 from edge_cts.reports.slowdowns import slowdowns
+from edge_cts.reports.status import gaps, unjudged_models
 from edge_cts.reports.summary import alerts
 
 # A smaller share of the bound counts as this much: an error can double there from the order of a sum alone.
@@ -60,6 +61,7 @@ class Comparison:
     still_failing: int
     changes: dict[Finding, list[Change]]  # only the findings that occur
     notes: list[str]  # how the runs differ
+    gaps: list[str]  # why it is no success even without a regression
 
     @property
     def regressions(self) -> int:
@@ -83,7 +85,14 @@ def compare_runs(old_run: Run, old: Sequence[Record], new_run: Run, new: Sequenc
             found.append(Change(finding, before.get(slowdown.record.key), slowdown.record, slowdown.description))
     changes = {finding: own for finding in Finding if (own := [each for each in found if each.finding is finding])}
     still_failing = sum(first.verdict.failed and second.verdict.failed for first, second in pairs)
-    return Comparison(len(pairs), still_failing, changes, list(_notes(old_run, new_run)))
+    return Comparison(len(pairs), still_failing, changes, list(_notes(old_run, new_run)), _gaps(old_run, new_run, new))
+
+
+def _gaps(old_run: Run, new_run: Run, new: Sequence[Record]) -> list[str]:
+    # A failure is a verdict too, and can be compared.
+    judged = new_run.complete and any(record.verdict.failed for record in new)
+    of_new = unjudged_models(new_run, new) if judged else gaps(new_run, new)
+    return ([] if old_run.complete else ["in OLD, the run is incomplete"]) + [f"in NEW, {gap}" for gap in of_new]
 
 
 def _changes(old: Record, new: Record, drift: float) -> Iterator[Change]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from edge_cts.reports.comparison import Change, Comparison, Finding
 from edge_cts.reports.markdown import code, escaped, fitted
+from edge_cts.reports.status import not_proven
 from edge_cts.reports.text import clipped, counted, printable
 
 _SHOWN = 20
@@ -15,11 +16,12 @@ def as_text(comparison: Comparison, everything: bool = False) -> str:
     blocks = ["\n".join(comparison.notes)]
     for heading, lines, rest in _sections(comparison, everything):
         blocks.append("\n  ".join([heading, *lines, *([f"and {rest:,} more; --all lists them"] if rest else [])]))
-    return printable("\n\n".join(filter(None, [*blocks, _conclusion(comparison)]))) + "\n"
+    return printable("\n\n".join(filter(None, [*blocks, _conclusion(comparison), why_unproven(comparison)]))) + "\n"
 
 
 def as_markdown(comparison: Comparison, everything: bool = False) -> str:
     blocks = ["# edge-cts: what changed", f"**{_conclusion(comparison)}**"]
+    blocks += [f"**{escaped(why)}**"] if (why := why_unproven(comparison)) else []
     blocks += ["\n".join(f"- {escaped(note)}" for note in comparison.notes)] if comparison.notes else []
     for heading, lines, rest in _sections(comparison, everything):
         items = [*map(code, lines), *([f"and {rest:,} more"] if rest else [])]
@@ -42,8 +44,12 @@ def as_json(comparison: Comparison) -> str:
         for finding, own in comparison.changes.items()
         for change in own
     ]
-    totals = {name: getattr(comparison, name) for name in ("regressions", "shared", "still_failing", "notes")}
+    totals = {name: getattr(comparison, name) for name in ("regressions", "shared", "still_failing", "notes", "gaps")}
     return json.dumps(totals | {"changes": changes}, indent=1) + "\n"
+
+
+def why_unproven(comparison: Comparison) -> str:
+    return not_proven(comparison.gaps) if comparison.gaps and not comparison.regressions else ""
 
 
 def _sections(comparison: Comparison, everything: bool) -> Iterator[tuple[str, list[str], int]]:

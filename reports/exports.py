@@ -46,7 +46,7 @@ def render_csv(run: Run, records: Sequence[Record]) -> str:
 
 def render_json(run: Run, records: Sequence[Record]) -> str:
     verdicts = [
-        {name: getattr(answer, name) for name in ("backend", "outcome", "headline", "reason", "limits")}
+        {name: getattr(answer, name) for name in ("backend", "outcome", "headline", "reason", "limits", "quantized")}
         | {"counts": [{"part": row.part, "setup": str(row.setup), "verdicts": row.counts} for row in answer.rows]}
         for answer in answers(run, records)
     ]

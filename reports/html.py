@@ -10,7 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from edge_cts.reports import summary
+from edge_cts.reports import own_files, summary
 from edge_cts.reports.answers import answers
 from edge_cts.reports.causes import group_failures
 from edge_cts.reports.operators import topic_of
@@ -60,7 +60,7 @@ def render_html(run: Run, records: Sequence[Record], notice: Notice | None = Non
 
 
 def write_html(path: Path, run: Run, records: Sequence[Record], notice: Notice | None = None) -> None:
-    path.write_text(render_html(run, records, notice), encoding="utf-8", errors="replace")
+    own_files.write_own(path, own_files.HTML, render_html(run, records, notice).encode(errors="replace"))
 
 
 def _wrong_operators(records: Sequence[Record]) -> dict[str, list[str]]:

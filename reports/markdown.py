@@ -68,6 +68,8 @@ def _blocks(run: Run, records: Sequence[Record]) -> Iterator[str]:
 def _answer(answer: Answer) -> Iterator[str]:
     yield f"## {_MARKS[answer.outcome]} {escaped(f'{answer.backend} {answer.options}')}: {answer.headline}"
     yield answer.reason + (f" **Limits: {'; '.join(map(escaped, answer.limits))}.**" if answer.limits else "")
+    if answer.quantized:
+        yield "\n".join(f"- {escaped(line)}" for line in answer.quantized)
     lines = ["| | Passed | Declined | Failed | of them known | Invalid |", "| --- |" + " ---: |" * 5]
     for row in answer.rows:
         counts = " | ".join(f"{n:,}" for n in (row.passed, row.declined, row.failed, row.known, row.invalid))

@@ -16,7 +16,15 @@ from edge_cts.reports.causes import Cause, worst_element
 from edge_cts.reports.operators import core_aten, core_overloads, topic_of
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import Run
-from edge_cts.reports.summary import cost_text, has_latency, is_emulated, short_names
+from edge_cts.reports.summary import (
+    FAITHFUL,
+    cost_text,
+    has_latency,
+    is_emulated,
+    is_model,
+    is_only_faithful,
+    short_names,
+)
 from edge_cts.reports.text import clipped, printable
 
 _NUMBERS = ("bound_used", "max_error", "relative_rms_error", "sqnr_db")
@@ -52,6 +60,8 @@ def page_data(run: Run, records: Sequence[Record], causes: Sequence[Cause]) -> d
             "blame": _tabled(record.blame for record in ordered),
             "culprit": _tabled(printable(record.culprit or "") for record in ordered),
             "command": _tabled(_around_id(record) for record in ordered),
+            "meaning": _tabled(_meaning(run, record) for record in ordered),
+            "cached": _tabled(record.cached for record in ordered),
             "delegated": _tabled(_short(record.delegated) for record in ordered),
         },
         "numbers": {name: [_short(record.metrics.get(name)) for record in ordered] for name in _NUMBERS},
@@ -82,6 +92,10 @@ def _setups(run: Run, records: Sequence[Record]) -> dict[str, list[Any]]:
 
 def _headline(record: Record) -> str:
     return printable(clipped(record.headline, _HEADLINE_LENGTH))
+
+
+def _meaning(run: Run, record: Record) -> str:
+    return f"It is {FAITHFUL}." if is_only_faithful(record) and is_model(run, record) else ""
 
 
 def _around_id(record: Record) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ Kind = Literal["execution", "pass", "lowering", "latency"]
 Blame = Literal["backend", "quantizer", "fallback", "unknown"]
 
 ARRIVED_QUANTIZED = "arrived-quantized"  # the tag of a model that its owner quantized
+BASELINE = "baseline"  # the tag of what `bench` measured only to compare with
 
 
 class Verdict(StrEnum):
@@ -36,9 +37,12 @@ class Setup(NamedTuple):
     target: str
     implementation: str
     options: tuple[tuple[str, str], ...]
+    arrived_quantized: bool = False
 
     def __str__(self) -> str:
-        return " ".join(filter(None, (*self[:4], *map("=".join, self.options))))
+        precision = self.precision + " (arrived quantized)" * self.arrived_quantized
+        words = self.backend, precision, self.target, self.implementation, *map("=".join, self.options)
+        return " ".join(filter(None, words))
 
 
 class Record(BaseModel):
@@ -81,12 +85,15 @@ class Record(BaseModel):
     @property
     def setup(self) -> Setup:
         options = tuple(sorted(self.backend_options.items()))
-        return Setup(self.backend, self.precision or "", self.target or "", self.implementation or "", options)
+        names = self.backend, self.precision or "", self.target or "", self.implementation or ""
+        return Setup(*names, options, ARRIVED_QUANTIZED in self.tags)
 
     @property
     def key(self) -> tuple[str, Kind, Setup, float | None]:
         """A run holds one record for each key. A benchmark has one for each number of threads."""
-        return self.id, self.kind, self.setup, self.metrics.get("threads") if self.kind == "latency" else None
+        # A model is the same case whether or not the run got far enough to see that it is quantized.
+        setup = self.setup._replace(arrived_quantized=False) if ARRIVED_QUANTIZED in self.tags else self.setup
+        return self.id, self.kind, setup, self.metrics.get("threads") if self.kind == "latency" else None
 
     @property
     def is_check(self) -> bool:
@@ -94,9 +101,13 @@ class Record(BaseModel):
         return self.kind in ("pass", "lowering")
 
     @property
+    def is_quantized(self) -> bool:
+        return self.precision not in (None, "fp32", "fp16") or ARRIVED_QUANTIZED in self.tags
+
+    @property
     def variant(self) -> str:
         """What ran the case, such as `xnnpack fp32 host`."""
-        return " ".join(filter(None, (self.backend, self.precision, self.target, self.implementation)))
+        return str(self.setup._replace(options=()))
 
     @property
     def headline(self) -> str:

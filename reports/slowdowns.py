@@ -83,7 +83,7 @@ def slowdowns(old: Sequence[Record], new: Sequence[Record]) -> list[Slowdown]:
 
 def _identity(record: Record) -> tuple[object, ...]:
     options = sorted(record.backend_options.items())
-    return record.id, record.kind, record.variant, *options, record.metrics.get("threads")
+    return record.id, record.kind, *record.setup[:4], *options, record.metrics.get("threads")
 
 
 def _of_count(old: Record, new: Record, metric: str) -> Slowdown:

@@ -1,11 +1,16 @@
 """The figures that every kind of report starts from."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC
 
-from edge_cts.reports.records import Record, Setup, Verdict
+from edge_cts.reports.records import BASELINE, Record, Setup, Verdict
 from edge_cts.reports.runs import Run
+
+FAITHFUL = "faithful to its quantized graph, and its accuracy is unknown"
+_SQNR = "SQNR against float {:.1f} dB"
+_MODELS_SHOWN = 10
 
 
 def count_verdicts(records: Iterable[Record]) -> dict[str, Counter[Verdict]]:
@@ -37,6 +42,32 @@ def short_names(setups: Iterable[Setup]) -> dict[Setup, str]:
 def is_emulated(run: Run, record: Record) -> bool:
     target = run.targets.get(record.target or "")
     return record.emulated or bool(target and target.emulated)
+
+
+def is_model(run: Run, record: Record) -> bool:
+    """A whole model that was asked about. A random graph of `fuzz` has the tag too, but no command unless it fails."""
+    tagged = "model" in record.tags and record.command is not None
+    given = record.kind == "execution" and all(
+        options.get("models") for options in run.merged_options.get(record.setup, [run.options])
+    )
+    return (tagged or given) and BASELINE not in record.tags
+
+
+def is_only_faithful(record: Record) -> bool:
+    """A quantized program that agrees with its quantized graph may still be useless: no one measured its accuracy."""
+    return record.verdict is Verdict.PASS and record.is_quantized
+
+
+def faithful_models(run: Run, records: Iterable[Record]) -> list[str]:
+    """A line for each quantized model that passed, the lowest SQNR first."""
+    found = [record for record in records if is_only_faithful(record) and is_model(run, record)]
+    lines = []
+    for record in sorted(found, key=lambda record: record.metrics.get("sqnr_db", math.inf)):
+        sqnr = _filled({"sqnr_db": _SQNR}, record.metrics)
+        lines.append("; ".join([f"{record.id} on {record.variant} is {FAITHFUL}", *sqnr]) + ".")
+    lines = list(dict.fromkeys(lines))
+    rest = len(lines) - _MODELS_SHOWN
+    return [*lines[:_MODELS_SHOWN], f"The same holds for {rest:,} more."] if rest > 0 else lines
 
 
 def has_latency(run: Run, record: Record) -> bool:
@@ -104,7 +135,7 @@ def error_text(record: Record) -> str:
         "max_error": "largest {:.3g}",
         "relative_rms_error": "relative RMS {:.3g}",
         "bound_used": "{:.3g} of the bound",
-        "sqnr_db": "SQNR against float {:.1f} dB",
+        "sqnr_db": _SQNR,
     }
     return ", ".join(_filled(forms, record.metrics))
 

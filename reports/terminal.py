@@ -9,7 +9,8 @@ from rich.text import Text
 
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import Run
-from edge_cts.reports.summary import caveats, cost_text, count_verdicts, error_text, latency_text
+from edge_cts.reports.status import Status, gaps, not_proven, status_of
+from edge_cts.reports.summary import caveats, cost_text, count_verdicts, error_text, faithful_models, latency_text
 from edge_cts.reports.text import printable
 
 
@@ -30,8 +31,16 @@ def print_summary(console: Console, run: Run, records: Sequence[Record]) -> None
     failures = [record for record in records if record.verdict.failed]
     known = sum(record.known_defect is not None for record in failures)
     notes = [f"{known} of the {len(failures)} failures are known defects."] if known else []
-    for note in notes + caveats(run):
+    for note in notes + faithful_models(run, records) + caveats(run):
         console.print(plain(note), soft_wrap=True)
+
+
+def conclude(console: Console, run: Run, records: Sequence[Record]) -> Status:
+    """Gives the exit status. Call it last: if nothing failed and yet it is no success, it prints why."""
+    status = status_of(run, records)
+    if status is Status.UNPROVEN:
+        console.print(plain(not_proven(gaps(run, records)), "yellow"), soft_wrap=True)
+    return status
 
 
 def print_record(console: Console, record: Record) -> None:
@@ -43,6 +52,7 @@ def print_record(console: Console, record: Record) -> None:
         "delegated": "" if record.delegated is None else f"{record.delegated:.0%} of the operators",
         "latency": latency_text(record),
         "cost": cost_text(record),
+        "cached": "the lowering came from the cache; the program was run anew" if record.cached else "",
         "blame": record.blame,
         "culprit": record.culprit,
         "why": record.detail.replace("\n", "\n" + " " * 13),

@@ -2,19 +2,25 @@
 
 import contextlib
 import fcntl
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
 
+from edge_cts.reports import own_files
+from edge_cts.reports.full_disk import refuse_if_disk_was_full
+from edge_cts.reports.own_files import CannotWrite, free_name, is_replaceable, write_own
 from edge_cts.reports.records import Kind, Record
 from edge_cts.reports.runs import RECORDS_FILE, REPORT_FILE, RUN_FILE, Run
 
-_OF_A_RUN = RUN_FILE, RECORDS_FILE, REPORT_FILE, "benchmarks.json"
+_OF_EVERY_RUN = {RUN_FILE: own_files.RUN, RECORDS_FILE: own_files.RECORDS, REPORT_FILE: own_files.HTML}
+_OF_A_RUN = _OF_EVERY_RUN | {"benchmarks.json": own_files.BENCHMARKS}
+_PREVIOUS = "previous"
 RecordKey = tuple[str, Kind, str, str | None, str | None, str | None]  # id, kind, backend, precision, ...
 
 
-class StillRunning(Exception):
+class StillRunning(CannotWrite):
     pass
 
 
@@ -27,12 +33,20 @@ class ResultsWriter:
         self.records = list(earlier or ())
         self._earlier = {key_of(record): record for record in self.records}
         folder.mkdir(parents=True, exist_ok=True)
+        refuse_if_taken(folder)
         if earlier is None:
             _set_aside(folder)
-        self._file = (folder / RECORDS_FILE).open("x+b" if earlier is None else "r+b")
-        _lock(self._file, folder)
-        self.save_run()
-        _mend_last_line(self._file, len(self.records))
+        try:
+            self._file = (folder / RECORDS_FILE).open("x+b" if earlier is None else "r+b")
+        except FileExistsError as error:
+            raise _still_running(folder) from error
+        try:
+            _lock(self._file, folder)
+            self.save_run()
+            _mend_last_line(self._file, len(self.records))
+        except BaseException:
+            self._release()
+            raise
 
     def earlier(
         self,
@@ -47,23 +61,54 @@ class ResultsWriter:
         return self._earlier.get((case_id, kind, backend, precision, target, implementation))
 
     def append(self, record: Record) -> None:
+        refuse_if_disk_was_full(record)
+        try:
+            self._file.write(record.model_dump_json().encode() + b"\n")
+            self._file.flush()
+        except OSError as error:
+            raise CannotWrite(f"cannot write {self.folder / RECORDS_FILE}: {error.strerror}") from error
         self.records.append(record)
-        self._file.write(record.model_dump_json().encode() + b"\n")
-        self._file.flush()
 
     def save_run(self) -> None:
-        draft = self.folder / f"{RUN_FILE}.new"
-        draft.write_text(self.run.model_dump_json(indent=1) + "\n", encoding="utf-8")
-        draft.replace(self.folder / RUN_FILE)
+        write_own(self.folder / RUN_FILE, own_files.RUN, self.run.model_dump_json(indent=1).encode() + b"\n")
 
     def close(self, complete: bool) -> None:
         self.run.complete, self.run.record_count = complete, len(self.records)
-        self.save_run()
-        self._file.close()
+        try:
+            self.save_run()
+        finally:
+            self._release()
+
+    def _release(self) -> None:
+        # It would try again to write the record that `append` has raised for.
+        with contextlib.suppress(OSError):
+            self._file.close()
 
 
 def key_of(record: Record) -> RecordKey:
     return record.id, record.kind, record.backend, record.precision, record.target, record.implementation
+
+
+@contextlib.contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Keeps other runs out from before the first record until the report is written. A lock ends with its process.
+
+    The writer's lock on the records is still needed: it is the one that other machines see on a network file system.
+    """
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        _lock(descriptor, folder)
+        refuse_if_taken(folder)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def refuse_if_taken(folder: Path) -> None:
+    """By a live run, or by someone else's file under a name that a run needs."""
+    refuse_if_running(folder)
+    for name, kind in _OF_EVERY_RUN.items():
+        own_files.refuse_unless_replaceable(folder / name, kind)
 
 
 def refuse_if_running(folder: Path) -> None:
@@ -71,13 +116,17 @@ def refuse_if_running(folder: Path) -> None:
         _lock(file, folder)
 
 
-def _lock(file: BinaryIO, folder: Path) -> None:
+def _lock(file: BinaryIO | int, folder: Path) -> None:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError as error:
-        raise StillRunning(f"another run is still writing to {folder}") from error
+        raise _still_running(folder) from error
     except OSError:
         pass  # some network file systems have no locks
+
+
+def _still_running(folder: Path) -> StillRunning:
+    return StillRunning(f"another run is still writing to {folder}; wait for it, or name another folder")
 
 
 def _mend_last_line(file: BinaryIO, record_count: int) -> None:
@@ -93,9 +142,12 @@ def _mend_last_line(file: BinaryIO, record_count: int) -> None:
 
 
 def _set_aside(folder: Path) -> None:
-    earlier = [path for name in _OF_A_RUN if (path := folder / name).exists()]
+    earlier = [
+        path for name, kind in _OF_A_RUN.items() if (path := folder / name).exists() and is_replaceable(path, kind)
+    ]
     if earlier:
-        previous = folder / "previous" / f"{datetime.fromtimestamp(earlier[0].stat().st_mtime):%Y%m%d-%H%M%S-%f}"
-        previous.mkdir(parents=True, exist_ok=True)
+        stamp = f"{datetime.fromtimestamp(earlier[0].stat().st_mtime):%Y%m%d-%H%M%S-%f}"
+        previous = free_name(free_name(folder / _PREVIOUS, Path.is_dir) / stamp, lambda _: False)
+        previous.mkdir(parents=True)
         for path in earlier:
             path.rename(previous / path.name)

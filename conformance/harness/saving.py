@@ -1,5 +1,6 @@
 """Keeps what a backend engineer needs of a failure: the program, inputs, outputs and log."""
 
+import io
 from pathlib import Path
 from urllib.parse import quote
 
@@ -8,28 +9,45 @@ import torch
 
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.reference.judging.expected import Results
+from edge_cts.reports.own_files import RECORD, free_name, write_own
 from edge_cts.reports.records import Record
+
+_RECORD_FILE = "record.json"
 
 
 def save_failure(
     root: Path, record: Record, log: str, lowered: Lowered | None = None, results: Results | None = None
 ) -> None:
+    files = {"log.txt": log.encode(errors="replace")} | (_evidence(lowered, results) if lowered else {})
     # Quoted, every name is one path component, and different names stay different.
-    folder = root / quote(record.variant.replace(" ", "-"), safe="") / quote(record.id.replace("/", "~"), safe="+")
+    variant = free_name(root / _component("-".join(filter(None, record.setup[:4])).replace(" ", "-")), Path.is_dir)
+    folder = free_name(variant / quote(record.id.replace("/", "~"), safe="+"), _is_ours)
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "record.json").write_text(record.model_dump_json(indent=1), encoding="utf-8")
-    (folder / "log.txt").write_text(log, encoding="utf-8")
-    if lowered is None:
-        return
-    for name, content in lowered.program.files.items():
-        (folder / quote(name, safe="")).write_bytes(content)
-    torch.save(lowered.calls, folder / "inputs.pt")
-    expected = [[each.value for each in call] for call in lowered.parts[0].expectation.calls]
-    _save_values(folder / "expected.npz", expected)
+    write_own(folder / _RECORD_FILE, RECORD, record.model_dump_json(indent=1).encode())
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
+def _is_ours(folder: Path) -> bool:
+    return folder.is_dir() and (RECORD.holds(folder / _RECORD_FILE) or not any(folder.iterdir()))
+
+
+def _component(name: str) -> str:
+    return quote(name, safe="")
+
+
+def _evidence(lowered: Lowered, results: Results | None) -> dict[str, bytes]:
+    """In memory first, since torch.save does not say so when the disk is full."""
+    files = {_component(name): content for name, content in lowered.program.files.items()}
+    torch.save(lowered.calls, inputs := io.BytesIO())
+    files["inputs.pt"] = inputs.getvalue()
+    files["expected.npz"] = _archive([[each.value for each in call] for call in lowered.parts[0].expectation.calls])
     if results is not None:
-        _save_values(folder / "outputs.npz", [call[: len(call) - len(lowered.calls[0])] for call in results])
+        files["outputs.npz"] = _archive([call[: len(call) - len(lowered.calls[0])] for call in results])
+    return files
 
 
-def _save_values(path: Path, calls: Results) -> None:
+def _archive(calls: Results) -> bytes:
     arrays = {f"call{n}_output{at}": value.array for n, call in enumerate(calls, 1) for at, value in enumerate(call)}
-    np.savez(path, allow_pickle=False, **arrays)
+    np.savez(archive := io.BytesIO(), allow_pickle=False, **arrays)
+    return archive.getvalue()

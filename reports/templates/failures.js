@@ -33,11 +33,13 @@ function recordFacts(record) {
   const facts = {
     Case: [el("span.name", record.id), ` on ${record.setup.label}`, record.setup.emulated && ", emulated"],
     [record.cause ? "Symptom" : "Why"]: worst ? record.headline.replace(/; worst at .*/, "") : record.headline,
+    Quantized: record.meaning,
     "Worst element": worst && el("code", worst),
     Culprit: record.cause && (record.culprit ? el("code", record.culprit) : el("span.soft", "not diagnosed")),
     Blame: record.blame,
     Error: errorText(record),
     Delegated: record.delegated !== null && `${Math.round(record.delegated * 100)}% of the nodes`,
+    Cached: record.cached && "The lowering came from the cache. The program was run anew.",
     Operators: record.ops && el("span.name", record.ops),
     Repeat: command && copyable(command),
   };

@@ -1,13 +1,18 @@
-"""The edge-cts command. Exit status: 0 nothing failed, 1 something did, 2 a wrong call or something unavailable."""
+"""The edge-cts command. docs/running.md has its exit statuses."""
 
 import io
+import os
 import sys
+import traceback
 from pathlib import Path
 
 import typer
 
 from edge_cts.commands import bench, certify, check, compare, doctor, fuzz, lowering, reduce, report, run, verify
-from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.errors import SuiteError, UsageError
+from edge_cts.reports.full_disk import full_disk
+from edge_cts.reports.own_files import CannotWrite
+from edge_cts.reports.text import printable
 
 app = typer.Typer(
     help="Conformance and benchmarks for PyTorch's edge backends.",
@@ -36,7 +41,27 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
-    except UsageError as error:
-        print(f"edge-cts: {error}", file=sys.stderr)
+        try:
+            app()
+        finally:
+            sys.stdout.flush()  # here, a full disk can still be told
+    except Exception as error:
+        # Python's own status for an exception is 1, which would read as a failure of the backend.
+        print(f"edge-cts: {printable(_message(error))}", file=sys.stderr)
+        _drop_unwritable_output()
         sys.exit(2)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, UsageError | CannotWrite):
+        return str(error)
+    text = str(error) if isinstance(error, SuiteError) else "\n" + "".join(traceback.format_exception(error)).rstrip()
+    return full_disk(error) or f"the suite's own code failed, which says nothing of the backend: {text}"
+
+
+def _drop_unwritable_output() -> None:
+    """Else Python tries it again on its way out, prints that error too, and exits 120."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

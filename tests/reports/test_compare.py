@@ -117,8 +117,8 @@ def test_the_text_names_versions_and_cases_and_reads_a_folder_of_shards(tmp_path
     ],
 )
 def test_an_opinfo_id_is_another_case_on_another_torch(tmp_path, capsys, torch, new, expected):
-    old = store(tmp_path / "old", [a_record(tags=["opinfo"])], versions={"torch": "2.13.0+cpu"})
-    new = store(tmp_path / "new", [a_record(tags=["opinfo"], **new)], versions={"torch": torch})
+    old = store(tmp_path / "old", [STEADY, a_record(tags=["opinfo"])], versions={"torch": "2.13.0+cpu"})
+    new = store(tmp_path / "new", [STEADY, a_record(tags=["opinfo"], **new)], versions={"torch": torch})
     result = call(capsys, "compare", old, new, "--format", "json")
     assert [change["finding"] for change in json.loads(result.out)["changes"]] == [expected]
     assert result.status == (expected != "resampled")

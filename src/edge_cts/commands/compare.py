@@ -27,6 +27,8 @@ def compare(
     """List new failures, fixes, cases newly declined, accuracy drift and slowdowns. Exits 1 on a regression."""
     from edge_cts.reports import comparison_text
     from edge_cts.reports.comparison import compare_runs
+    from edge_cts.reports.status import Status
+    from edge_cts.reports.text import printable
 
     if not drift > 1:
         raise UsageError("--drift must be greater than 1")
@@ -42,7 +44,10 @@ def compare(
             comparison, everything
         )
     sys.stdout.buffer.write(text.encode(errors="replace"))
-    raise typer.Exit(int(comparison.regressions > 0))
+    sys.stdout.flush()
+    if (why := comparison_text.why_unproven(comparison)) and format is not Format.TEXT:
+        typer.echo(printable(why), err=True)
+    raise typer.Exit(Status.FAILED if comparison.regressions else Status.UNPROVEN if why else Status.PROVEN)
 
 
 def _shards(folder: Path) -> list[Path]:

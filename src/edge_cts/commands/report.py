@@ -36,36 +36,35 @@ def report(
         Format | None, typer.Option(case_sensitive=False, help="Default: by the suffix of --output, else html.")
     ] = None,
 ) -> None:
-    """Merge results folders into one report. Exits 1 if they hold a failure that is no known defect."""
-    from edge_cts.reports import exports, html, junit, markdown
+    """Merge results folders into one report. Exits 1 on a failure that is no known defect, 3 if nothing is proven."""
+    from edge_cts.reports import exports, html, junit, markdown, own_files
     from edge_cts.reports.summary import alerts
-    from edge_cts.reports.terminal import plain, print_summary
+    from edge_cts.reports.terminal import conclude, plain, print_summary
 
     renderers = {
-        Format.HTML: html.render_html,
-        Format.MARKDOWN: markdown.render_markdown,
-        Format.JUNIT: junit.render_junit,
-        Format.CSV: exports.render_csv,
-        Format.JSON: exports.render_json,
+        Format.HTML: (html.render_html, own_files.HTML),
+        Format.MARKDOWN: (markdown.render_markdown, own_files.MARKDOWN),
+        Format.JUNIT: (junit.render_junit, own_files.JUNIT),
+        Format.CSV: (exports.render_csv, own_files.CSV),
+        Format.JSON: (exports.render_json, own_files.JSON),
     }
     format = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.HTML)
     output = output or (Path("report.html") if format is Format.HTML else _STANDARD_OUTPUT)
-    _refuse_to_replace_results(output)
+    render, kind = renderers[format]
     run, records = read_folders(folders)
-    content = renderers[format](run, records).encode(errors="replace")
+    content = render(run, records).encode(errors="replace")
     if output == _STANDARD_OUTPUT:
         sys.stdout.buffer.write(content)
+        sys.stdout.flush()
+        console = Console(stderr=True)
         for alert in alerts(run):
-            Console(stderr=True).print(plain(alert), soft_wrap=True)
+            console.print(plain(alert), soft_wrap=True)
     else:
-        try:
-            output.write_bytes(content)
-        except OSError as error:
-            raise UsageError(f"cannot write {output}: {error.strerror}") from error
+        own_files.write_own(output, kind, content)
         console = Console()
         print_summary(console, run, records)
         console.print(plain(f"Report: {output}"), soft_wrap=True)
-    raise typer.Exit(int(any(record.verdict.failed and not record.known_defect for record in records)))
+    raise typer.Exit(conclude(console, run, records))
 
 
 def read_folders(folders: Sequence[Path]) -> "tuple[Run, list[Record]]":
@@ -77,10 +76,3 @@ def read_folders(folders: Sequence[Path]) -> "tuple[Run, list[Record]]":
         return merge_results(folders)
     except UnreadableResults as error:
         raise UsageError(printable(str(error))) from error
-
-
-def _refuse_to_replace_results(output: Path) -> None:
-    from edge_cts.reports.runs import RECORDS_FILE, RUN_FILE
-
-    if output.is_file() and output.resolve().name in (RUN_FILE, RECORDS_FILE):
-        raise UsageError(f"--output {output} would replace a run's results; name another file")
