@@ -21,6 +21,12 @@ def known_backends() -> dict[str, str]:
     return _BUILT_IN | {name: value for name, value in sorted(installed.items()) if name not in _BUILT_IN}
 
 
+def spelled(name: str) -> str:
+    """A backend's name as it is registered, from any letter case. A module:Class or an unknown name stays as it is."""
+    known = known_backends()
+    return name if name in known else next((each for each in known if each.lower() == name.lower()), name)
+
+
 def create(name: str, options: Mapping[str, str]) -> Backend:
     """Import and build an adapter, with those of the options that it takes. Call it in a child process."""
     address = known_backends().get(name, name)

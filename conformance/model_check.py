@@ -1,5 +1,6 @@
 """`edge-cts check`: a user's models through the pipeline. Known defects excuse nothing here."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from functools import partial
@@ -11,19 +12,21 @@ from rich.console import Console
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.diagnosis.models import diagnosed
 from edge_cts.conformance.diagnosis.trials import Trials, trouble
-from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.errors import SuiteError, UsageError
+from edge_cts.conformance.harness.fingerprints import fingerprints
 from edge_cts.conformance.harness.preparation import at_precision
-from edge_cts.conformance.harness.resuming import earlier_results, file_digest, open_results
+from edge_cts.conformance.harness.resuming import add_fields, file_digest, open_results, reserved
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import select
 from edge_cts.conformance.harness.settings import HOST, Settings, ensure_folder, new_run
+from edge_cts.conformance.harness.suite_errors import SuiteErrors
 from edge_cts.conformance.model_files import HUGGING_FACE, model_case
 from edge_cts.conformance.progress import progress
 from edge_cts.conformance.sources import Address
 from edge_cts.reports.html import write_html
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import REPORT_FILE
-from edge_cts.reports.terminal import plain, print_record, print_summary
+from edge_cts.reports.terminal import conclude, plain, print_record, print_summary
 
 _EXPLAINED = "xnnpack"
 
@@ -44,19 +47,17 @@ def check_models(
     addresses = model_addresses(models)
     if explain and backends and _EXPLAINED not in backends:
         raise UsageError(f"--explain knows the partitioner of {_EXPLAINED} only; add that backend")
-    if resume:
-        earlier_results(results)
-    for folder in filter(None, (results, settings.save_failures)):
-        ensure_folder(folder)
-    console = Console(highlight=False)
-    with Runner(settings) as runner:
+    console, errors = Console(highlight=False), SuiteErrors()
+    with reserved(results, resume), Runner(settings) as runner:
+        if settings.save_failures:
+            ensure_folder(settings.save_failures)
         with progress("Starting the backends and reading the models", logged=False):
             selection = select(runner, backends, precisions, targets)
-            for address in addresses:
-                refuse_if_unreadable(runner, selection.pairs[0][0], address)
+            sources = read_models(runner, selection.pairs[0][0], addresses)
         chosen = {"models": models, "backend": backends, "precision": precisions, "target": targets}
         run = new_run(settings, {option: list(values) for option, values in chosen.items()})
         selection.describe(run)
+        add_fields(run, sources=sources)
         digests = {f"model {model}": file_digest(model) for model in models if not model.startswith(HUGGING_FACE)}
         conditions = {**digests, "threads": threads, "after_pass": settings.after_pass, "diagnose": diagnose}
         writer = open_results(results, run, resume, conditions)
@@ -68,36 +69,39 @@ def check_models(
                 left = [
                     t for t in selection.targets_of(backend) if not writer.earlier(address.id, backend, precision, t)
                 ]
+                record = None
                 with runner.sharing_lowerings():
                     for target in left:
-                        trials, counter = (
-                            Trials(runner, backend, precision, target),
-                            f"[{len(writer.records) + 1}/{total}]",
-                        )
-                        record = _check(trials, address, counter, threads, diagnose)
-                        writer.append(record)
-                        print_record(console, record)
-                if explain and left and backend == _EXPLAINED and record.verdict is not Verdict.INVALID:
-                    reply = trials.probe(_explain, address)
-                    console.print(
-                        plain(reply.value if reply.ok else f"No explanation: {trouble(reply)}"), soft_wrap=True
-                    )
+                        trials = Trials(runner, backend, precision, target)
+                        counter = f"[{len(writer.records) + 1}/{total}]"
+                        if record := _check(trials, address, counter, threads, diagnose, errors):
+                            writer.append(record)
+                            print_record(console, record)
+                if explain and record and backend == _EXPLAINED and record.verdict is not Verdict.INVALID:
+                    with errors.noted(f"the explanation of {address.id}"):
+                        reply = trials.probe(_explain, address)
+                        text = reply.value if reply.ok else f"No explanation: {trouble(reply)}"
+                        console.print(plain(text), soft_wrap=True)
         finally:
-            writer.close(complete=len(writer.records) == total)
+            writer.close(complete=len(writer.records) == total and not errors.subjects)
             write_html(writer.folder / REPORT_FILE, run, writer.records)
     print_summary(console, run, writer.records)
     console.print(plain(f"Report: {writer.folder / REPORT_FILE}"), soft_wrap=True)
-    return int(any(record.verdict.failed for record in writer.records))
+    return errors.conclude() if errors.subjects else conclude(console, run, writer.records)
 
 
-def _check(trials: Trials, address: Address, counter: str, threads: int, diagnose: bool) -> Record:
+def _check(
+    trials: Trials, address: Address, counter: str, threads: int, diagnose: bool, errors: SuiteErrors
+) -> Record | None:
     where = " ".join([trials.backend, trials.precision, *([trials.target] if trials.target != HOST else [])])
-    with progress(f"{counter} Checking {address.id} on {where}"):
+    record = None
+    with errors.noted(f"{address.id} on {where}"), progress(f"{counter} Checking {address.id} on {where}"):
         record, _ = trials.runner.run_timed(address, trials.backend, trials.precision, threads, target=trials.target)
-    if not (diagnose and record.verdict.failed):
-        return record
-    with progress(f"{counter} It gives {record.verdict}; looking for the culprit"):
-        return diagnosed(trials, address, record)
+    if record and diagnose and record.verdict.failed:
+        looking = f"{counter} It gives {record.verdict}; looking for the culprit"
+        with errors.noted(f"the diagnosis of {address.id} on {where}"), progress(looking):
+            record = diagnosed(trials, address, record)
+    return record
 
 
 def model_addresses(models: Sequence[str]) -> list[Address]:
@@ -108,6 +112,16 @@ def model_addresses(models: Sequence[str]) -> list[Address]:
             raise UsageError(f"{found[case_id].model} and {model} would both have the id {case_id}; check them apart")
         found[case_id] = Address(case_id, None, model)
     return list(found.values())
+
+
+def read_models(runner: Runner, backend: str, addresses: Sequence[Address]) -> dict[str, str]:
+    """Refuses a model that cannot be read, and gives the fingerprints of them all."""
+    for address in addresses:
+        # It comes again when the model is checked, where it does not stop the others.
+        with contextlib.suppress(SuiteError):
+            refuse_if_unreadable(runner, backend, address)
+    # One child for each, since two models may import different modules of one name.
+    return fingerprints(runner, backend, [[address] for address in addresses])
 
 
 def refuse_if_unreadable(runner: Runner, backend: str, address: Address) -> None:

@@ -13,18 +13,20 @@ from edge_cts.conformance.benchmarking.measuring import PORTABLE, Contender, Eff
 from edge_cts.conformance.benchmarking.tables import print_measurements
 from edge_cts.conformance.checks import Level
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.harness.resuming import earlier_results, file_digest, open_results
+from edge_cts.conformance.harness.resuming import add_fields, file_digest, open_results, reserved
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import Selection, select, unknown
-from edge_cts.conformance.harness.settings import Settings, ensure_folder, new_run
-from edge_cts.conformance.model_check import model_addresses, refuse_if_unreadable
+from edge_cts.conformance.harness.settings import Settings, new_run
+from edge_cts.conformance.harness.suite_errors import SuiteErrors
+from edge_cts.conformance.model_check import model_addresses, read_models
 from edge_cts.conformance.progress import progress
 from edge_cts.conformance.sources import WORKLOADS, Address, cases_in
 from edge_cts.reports.html import write_html
-from edge_cts.reports.records import Record
+from edge_cts.reports.own_files import BENCHMARKS, refuse_unless_replaceable
+from edge_cts.reports.records import BASELINE, Record
 from edge_cts.reports.runs import REPORT_FILE
-from edge_cts.reports.summary import caveats
-from edge_cts.reports.terminal import plain
+from edge_cts.reports.summary import caveats, faithful_models
+from edge_cts.reports.terminal import conclude, plain
 
 _MOST_THREADS = 256
 
@@ -58,18 +60,16 @@ def run_bench(choice: Choice, effort: Effort, settings: Settings, results: Path 
     if effort.min_seconds / effort.rounds > settings.limits.seconds / 2:
         raise UsageError("a round of --min-time would come close to --case-timeout; raise that, or --rounds")
     addresses = _addresses(choice)
-    if resume:
-        earlier_results(results)
-    if results:
-        ensure_folder(results)
-    console = Console(highlight=False)
-    with Runner(settings) as runner:
+    console, errors = Console(highlight=False), SuiteErrors()
+    with reserved(results, resume), Runner(settings) as runner:
+        if results:
+            refuse_unless_replaceable(results / BENCHMARKS_FILE, BENCHMARKS)
         with progress("Starting the backends and reading the models", logged=False):
             selection = select(runner, choice.backend, choice.precision, choice.target)
-            for address in (address for address in addresses if address.model):
-                refuse_if_unreadable(runner, selection.pairs[0][0], address)
+            sources = read_models(runner, selection.pairs[0][0], [each for each in addresses if each.model])
             run = new_run(settings, asdict(choice) | {"effort": asdict(effort)})
             selection.describe(run)
+            add_fields(run, sources=sources)
             contenders = _contenders(runner, selection, choice.threads, run.not_run)
             baselines = _baselines(runner, contenders) if effort.baselines else []
             run.backends |= {PORTABLE: runner.process(PORTABLE).info} if baselines else {}
@@ -82,22 +82,24 @@ def run_bench(choice: Choice, effort: Effort, settings: Settings, results: Path 
             for number, (address, wanted) in enumerate(work.items(), 1):
                 done = {_contender_of(record) for record in writer.records if record.id == address.id}
                 if set(wanted) - done:
-                    with progress(f"[{number}/{len(work)}] Measuring {address.id}"):
+                    measured = []
+                    with errors.noted(address.id), progress(f"[{number}/{len(work)}] Measuring {address.id}"):
                         measured = measure(runner, address, wanted, effort)
                     for record, timing in measured:
-                        if _contender_of(record) not in done:
-                            writer.append(with_stats(_of_bench(record), timing))
-                if wanted:
-                    print_measurements(console, [record for record in writer.records if record.id == address.id])
-            complete = True
+                        if (contender := _contender_of(record)) not in done:
+                            writer.append(with_stats(_of_bench(record, contender in baselines), timing))
+                if own := [record for record in writer.records if record.id == address.id]:
+                    print_measurements(console, own)
+            complete = not errors.subjects
         finally:
             writer.close(complete)
+            refuse_unless_replaceable(writer.folder / BENCHMARKS_FILE, BENCHMARKS)
             write_benchmarks(writer.folder / BENCHMARKS_FILE, writer.run, writer.records)
             write_html(writer.folder / REPORT_FILE, writer.run, writer.records)
     places = [f"Report: {writer.folder / REPORT_FILE}", f"For pytest-benchmark: {writer.folder / BENCHMARKS_FILE}"]
-    for line in ("", *caveats(writer.run), *places):
+    for line in ("", *faithful_models(writer.run, writer.records), *caveats(writer.run), *places):
         console.print(plain(line), soft_wrap=True)
-    return int(any(record.verdict.failed for record in writer.records))
+    return errors.conclude() if errors.subjects else conclude(console, writer.run, writer.records)
 
 
 def _addresses(choice: Choice) -> list[Address]:
@@ -142,8 +144,9 @@ def _contender_of(record: Record) -> Contender:
     return Contender(record.backend, str(record.precision), str(record.target), int(record.metrics["threads"]))
 
 
-def _of_bench(record: Record) -> Record:
+def _of_bench(record: Record, is_baseline: bool) -> Record:
     """A failure may show only after many calls, so it is `bench` that repeats it."""
     program, _, *words = shlex.split(str(record.command))
     command = shlex.join([program, "bench", *words])
-    return record.model_copy(update={"kind": "latency", "command": command})
+    tags = [*record.tags, BASELINE] if is_baseline else record.tags
+    return record.model_copy(update={"kind": "latency", "command": command, "tags": tags})

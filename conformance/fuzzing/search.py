@@ -18,11 +18,13 @@ from edge_cts.conformance.harness.resuming import add_fields, open_results
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import select
 from edge_cts.conformance.harness.settings import HOST, Settings, ensure_folder, new_run
+from edge_cts.conformance.harness.suite_errors import SuiteErrors
 from edge_cts.conformance.sources import Address
 from edge_cts.reports.html import write_html
+from edge_cts.reports.own_files import free_name
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import REPORT_FILE
-from edge_cts.reports.terminal import plain, print_record, print_summary
+from edge_cts.reports.terminal import conclude, plain, print_record, print_summary
 from edge_cts.reports.writing import ResultsWriter
 
 _PROGRESS_EVERY = 25
@@ -38,7 +40,7 @@ def search(
     targets: Sequence[str] = (),
     resume: bool = False,
 ) -> int:
-    """Gives the number of distinct failures. A resumed search goes on with the next graph, for the time left."""
+    """Gives the exit status. A resumed search goes on with the next graph, for the time left."""
     ensure_folder(results)
     ensure_folder(output)
     console = Console(soft_wrap=True)
@@ -54,18 +56,18 @@ def search(
         selection.describe(run)
         fuzzer = Fuzzer(runner, *selection.pairs[0], Path(scratch), output)
         layers = fuzzer.accepted_layers(fitting[0])
-        writer = open_results(results, run, resume, {"--case-timeout": settings.limits.seconds})
+        writer = open_results(results, run, resume)
         console.print(plain(f"{backend} accepts {len(layers)} of {len(LAYERS)} layers; searching for {minutes:g} min"))
         complete = False
         try:
             _search(fuzzer, layers, fitting, 60 * minutes, writer, console)
-            complete = True
+            complete = not fuzzer.errors.subjects
         finally:
             writer.close(complete)
             write_html(results / REPORT_FILE, run, writer.records)
     print_summary(console, run, writer.records)
     console.print(plain(f"{fuzzer.tried} graphs, {len(fuzzer.known)} distinct failures, saved in {output}"))
-    return len(fuzzer.known)
+    return fuzzer.errors.conclude() if fuzzer.errors.subjects else conclude(console, run, writer.records)
 
 
 def _search(
@@ -81,8 +83,11 @@ def _search(
     while time.monotonic() < fuzzer.deadline:
         graph = random_graph(rng, layers)
         fuzzer.tried += 1
+        records = []
         with fuzzer.runner.sharing_lowerings():
-            records = [fuzzer.examine(graph, target) for target in targets]
+            for target in targets:
+                with fuzzer.errors.noted(f"graph {fuzzer.tried}"):
+                    records.append(fuzzer.examine(graph, target))
         for record in filter(None, records):
             if not writer.earlier(record.id, record.backend, record.precision, record.target):
                 writer.append(record)
@@ -106,6 +111,7 @@ class Fuzzer:
         )
         self.known: set[tuple[str, ...]] = set()
         self.tried, self.deadline = 0, math.inf
+        self.errors = SuiteErrors()
 
     def accepted_layers(self, target: str = HOST) -> list[str]:
         """Those that the backend does not decline when they stand alone."""
@@ -137,6 +143,7 @@ class Fuzzer:
         self.known.add(identity)
         text = graph.source(f"{record.verdict} at {self.precision}, found by edge-cts fuzz.")
         path = self.output / f"{record.verdict}-{_digest(text)}.py"
+        path = free_name(path, lambda earlier: earlier.is_file() and earlier.read_bytes() == text.encode())
         path.write_text(text, encoding="utf-8")
         address = Address(path.stem, None, str(path))
         choice = "--precision", self.precision, *self.runner.settings.target_options(target)
@@ -148,8 +155,10 @@ class Fuzzer:
             if time.monotonic() > self.deadline:
                 break
             # A name of its own, since targets share a lowering by its file.
-            again = self._run(smaller, self.scratch / f"smaller_{_digest(smaller.source(''))}.py", target)
-            if _symptom(again) == _symptom(record):
+            again = None
+            with self.errors.noted(f"a smaller form of graph {self.tried}"):
+                again = self._run(smaller, self.scratch / f"smaller_{_digest(smaller.source(''))}.py", target)
+            if again and _symptom(again) == _symptom(record):
                 return self._shrink(smaller, again, target)
         return graph, record
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edge_cts.backends.base import Unavailable
-from edge_cts.backends.registry import known_backends
+from edge_cts.backends.registry import known_backends, spelled
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.devices import named_target
 from edge_cts.conformance.harness.runner import Runner
@@ -34,6 +34,16 @@ class Selection:
 def split_commas(values: Iterable[str] | None) -> list[str]:
     """`--backend a,b --backend c` gives a, b and c."""
     return list(dict.fromkeys(word.strip() for value in values or () for word in value.split(",") if word.strip()))
+
+
+def parse_backends(values: Iterable[str] | None) -> list[str]:
+    """In any letter case."""
+    return list(dict.fromkeys(map(spelled, split_commas(values))))
+
+
+def parse_precisions(values: Iterable[str] | None) -> list[str]:
+    """In any letter case."""
+    return split_commas(value.lower() for value in values or ())
 
 
 def parse_backend_options(values: Iterable[str] | None) -> dict[str, str]:

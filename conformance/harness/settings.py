@@ -36,6 +36,11 @@ class Settings:
         if self.seed < 0 or not self.limits.seconds > 0 or self.limits.megabytes <= 0:
             raise UsageError("--seed may not be negative, and --case-timeout and --case-memory must be positive")
 
+    def conditions(self) -> dict[str, Any]:
+        """The limits that decide verdicts, which --resume must find unchanged."""
+        limits = {"--case-timeout": self.limits.seconds, "--case-memory": self.limits.megabytes}
+        return limits | ({"--in-process": True} if self.in_process else {})
+
     def target_options(self, target: str) -> list[str]:
         """The words that choose a target, for `command`."""
         runner = ["--runner", str(self.runners[target])] if target in self.runners else []
@@ -54,7 +59,7 @@ class Settings:
 
 def new_run(settings: Settings, options: dict[str, Any]) -> Run:
     packages = {name: importlib.metadata.version(name) for name in ("torch", "executorch", "numpy")}
-    return Run(
+    run = Run(
         suite_version=importlib.metadata.version("edge-cts"),
         started=datetime.now(UTC),
         seed=settings.seed,
@@ -68,6 +73,7 @@ def new_run(settings: Settings, options: dict[str, Any]) -> Run:
             "memory_gb": round(psutil.virtual_memory().total / 2**30),
         },
     )
+    return run.model_copy(update={"conditions": settings.conditions()})
 
 
 def default_results_folder() -> Path:

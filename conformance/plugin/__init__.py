@@ -16,7 +16,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     targets = "host (default), native, qemu-aarch64:CPU, qemu-x86_64:CPU, ssh://user@host:port or adb://serial"
     add("--target", action="append", metavar="T,..", help=targets)
     add("--runner", action="append", metavar="[TARGET=]PATH", help="your own build of the device runner")
-    add("--level", choices=("smoke", "standard", "full"), default="smoke", help="how many cases (default: smoke)")
+    levels = "smoke", "standard", "full"
+    add("--level", type=str.lower, choices=levels, default="smoke", help="how many cases (default: smoke)")
     add("--case", action="append", metavar="ID", help="run this case only, whatever its level")
     add("--cases", action="append", metavar="MODULE", help="add the cases of your own module or .py file")
     add("--shard", metavar="I/N", help="run the I-th of N parts, counting from 1")

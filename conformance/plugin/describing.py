@@ -10,6 +10,7 @@ import pytest
 from edge_cts.conformance.harness.resuming import file_digest
 from edge_cts.conformance.plugin.plan import Plan
 from edge_cts.conformance.plugin.workers import suite_modules
+from edge_cts.conformance.sources import Address, cases_in
 
 
 def narrowings(config: pytest.Config) -> list[str]:
@@ -24,14 +25,18 @@ def narrowings(config: pytest.Config) -> list[str]:
     ]
 
 
+def own_cases(plan: Plan) -> list[Address]:
+    """Those of --cases that the run may hold."""
+    found = (Address(case_id, module) for module in plan.own_modules for case_id in cases_in(module))
+    return [address for address in found if not plan.only or address.id in plan.only]
+
+
 def conditions(config: pytest.Config, plan: Plan) -> dict[str, Any]:
     """What decides verdicts beyond the run's options, which may differ between shards but not after --resume."""
     option = config.option
     modules = {name: sys.modules[Path(name).stem if name.endswith(".py") else name] for name in plan.own_modules}
     return {
         "tests": [module.rpartition(".")[2] for module in suite_modules(config)],
-        "--case-timeout": option.case_timeout,
-        "--case-memory": option.case_memory,
         "--expectations": [file_digest(path) for path in option.expectations or ()],
         **{f"--cases {name}": file_digest(inspect.getfile(module)) for name, module in modules.items()},
         **{name: chosen for name, chosen in plan.implementations.items() if chosen},

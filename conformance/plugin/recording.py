@@ -1,6 +1,9 @@
 """The part of the plugin that writes results. It runs in the controller only."""
 
+import contextlib
+import os
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,14 +16,17 @@ from edge_cts.conformance.harness import resuming
 from edge_cts.conformance.harness.settings import ensure_folder
 from edge_cts.conformance.plugin.session import EARLIER, REFUSAL, SuiteSession
 from edge_cts.conformance.plugin.workers import has_remote_workers, make_arguments_portable
+from edge_cts.reports.full_disk import full_disk
 from edge_cts.reports.html import write_html
+from edge_cts.reports.own_files import PYTEST_JUNIT, CannotWrite, refuse_unless_replaceable
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import REPORT_FILE, Run
+from edge_cts.reports.status import Status, gaps, not_proven, status_of
 from edge_cts.reports.terminal import print_summary
 from edge_cts.reports.writing import ResultsWriter, key_of
 
 _SHOWN = 5
-_OF_THE_MACHINE = frozenset({"targets"})  # remote workers may differ in these, and run.json says how
+_OF_THE_MACHINE = frozenset({"targets", "sources"})  # remote workers may differ in these, and run.json says how
 
 
 class Recorder:
@@ -30,25 +36,30 @@ class Recorder:
         self._remote = has_remote_workers(session.config)
         self._earlier_run: Run | None = None
         self._lost_a_case = False
+        self._ran_a_test = False
+        self._write_error: str | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         """Refuses what it can before any work is done."""
         draft: Path | None = self.option.write_expectations
-        try:
+        held = contextlib.ExitStack()
+        self.session.config.add_cleanup(held.close)
+        with _refusing():
+            if junit := getattr(self.option, "xmlpath", None):
+                refuse_unless_replaceable(Path(os.path.expandvars(junit)).expanduser(), PYTEST_JUNIT)
             if draft and draft.exists():
                 raise UsageError(f"--write-expectations: {draft} exists; name a new file, or remove it")
+            held.enter_context(resuming.reserved(self.option.results, self.option.resume))
             if self.option.resume and (earlier := resuming.earlier_results(self.option.results)):
                 self._earlier_run = earlier[0]
                 self.session.earlier = {key_of(record): record for record in earlier[1]}
-            for folder in filter(None, (self.option.results, self.option.save_failures, draft and draft.parent)):
+            for folder in filter(None, (self.option.save_failures, draft and draft.parent)):
                 ensure_folder(folder)
             if self._remote:  # this machine then needs neither the backends nor the targets
                 make_arguments_portable(self.session.config)
             else:
                 self._try_the_selection()
-        except UsageError as error:
-            _refuse(str(error))
 
     def _try_the_selection(self) -> None:
         session = self.session
@@ -71,20 +82,27 @@ class Recorder:
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         worker = _worker_name(report.node) if self._remote and hasattr(report, "node") else None
-        if hasattr(report, "edge_cts_run"):
-            try:
-                self._admit(Run.model_validate_json(report.edge_cts_run), worker)
-            except UsageError as error:
-                _refuse(str(error))
-        if self.writer and hasattr(report, "edge_cts_record"):
-            record = Record.model_validate_json(report.edge_cts_record)
-            if key_of(record) not in self.session.earlier:
-                self.writer.append(record.model_copy(update={"worker": worker}) if worker else record)
         self._lost_a_case |= hasattr(report, "edge_cts_unrecorded")
+        self._ran_a_test |= report.when == "call"
+        # xdist hands on what its workers had finished when the run was ended.
+        if self._write_error:
+            return
+        with _refusing():
+            try:
+                if hasattr(report, "edge_cts_run"):
+                    self._admit(Run.model_validate_json(report.edge_cts_run), worker)
+                if self.writer and hasattr(report, "edge_cts_record"):
+                    record = Record.model_validate_json(report.edge_cts_record)
+                    if key_of(record) not in self.session.earlier:
+                        self.writer.append(record.model_copy(update={"worker": worker}) if worker else record)
+            except CannotWrite as error:
+                self._write_error = str(error)
+                raise
 
     def _admit(self, run: Run, worker: str | None) -> None:
-        """Each worker describes the run with its first record."""
+        """Each worker describes the run with its first record or error."""
         own = {"machine": dict(run.machine), "targets": run.model_dump(mode="json")["targets"]}
+        own |= {"sources": sources} if (sources := getattr(run, "sources", None)) else {}
         if self.writer is None:
             if worker and self._earlier_run:
                 run.targets, run.machine = self._earlier_run.targets, self._earlier_run.machine
@@ -93,7 +111,9 @@ class Recorder:
             raise UsageError(f"worker {worker} is unlike the one before it: {unlike}")
         if worker:
             if self.writer.run.machine.setdefault("workers", {}).setdefault(worker, own) != own:
-                raise UsageError(f"cannot resume {self.writer.folder}: the machine or targets of {worker} have changed")
+                raise UsageError(
+                    f"cannot resume {self.writer.folder}: the machine, targets or files of {worker} differ"
+                )
             self.writer.save_run()
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -105,13 +125,31 @@ class Recorder:
             if (defect.backend, defect.cause) in named and defect.summary:
                 run.known_defects.setdefault(defect.backend, {}).setdefault(defect.cause, defect.summary)
         ran_to_the_end = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not session.shouldfail
-        self.writer.close(complete=ran_to_the_end and not self._lost_a_case)
-        write_html(self.writer.folder / REPORT_FILE, run, records)
-        if self.option.write_expectations:
-            self.option.write_expectations.write_text(draft_expectations(records), encoding="utf-8")
+        try:
+            self.writer.close(complete=ran_to_the_end and not self._lost_a_case)
+            write_html(self.writer.folder / REPORT_FILE, run, records)
+            if self.option.write_expectations:
+                _write_new(self.option.write_expectations, draft_expectations(records))
+        except CannotWrite as error:
+            if not self._write_error:
+                self._write_error = str(error)
+                _refuse(str(error))
+
+    def conclusion(self, exitstatus: int) -> tuple[Status, str]:
+        """What `edge-cts run` makes of pytest's status, and its last line."""
+        if exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+            return Status.ERROR, ""
+        if self._lost_a_case:
+            return Status.ERROR, "edge-cts: the run is incomplete: the suite's own code failed on a case; see ERRORS"
+        if exitstatus == pytest.ExitCode.TESTS_FAILED:
+            return Status.FAILED, ""
+        if self.writer is None:  # as with --collect-only
+            return (Status.UNPROVEN, not_proven(["no case was run"])) if self._ran_a_test else (Status.PROVEN, "")
+        status = status_of(self.writer.run, self.writer.records)
+        return status, not_proven(gaps(self.writer.run, self.writer.records)) if status is Status.UNPROVEN else ""
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self.writer is None:
+        if self.writer is None or self._write_error:
             return
         run, records = self.writer.run, self.writer.records
         terminalreporter.section("edge-cts")
@@ -132,6 +170,26 @@ class Recorder:
 def _worker_name(node: Any) -> str:
     spec = node.gateway.spec
     return str(spec.ssh.split()[-1] if spec.ssh else spec.socket or node.gateway.id)
+
+
+def _write_new(path: Path, text: str) -> None:
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise CannotWrite(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextlib.contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, CannotWrite) as error:
+        _refuse(str(error))
+    except Exception as error:
+        if why := full_disk(error):
+            _refuse(why)
+        raise
 
 
 def _refuse(message: str) -> NoReturn:

@@ -4,35 +4,40 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Generator
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import pytest
 
-from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.errors import SuiteError, UsageError
 from edge_cts.conformance.expectations import KnownDefect, read_expectations, shipped_defects
 from edge_cts.conformance.harness.devices import TargetLost
+from edge_cts.conformance.harness.fingerprints import fingerprints
 from edge_cts.conformance.harness.isolation import Limits
-from edge_cts.conformance.harness.resuming import add_fields
+from edge_cts.conformance.harness.resuming import add_conditions, add_fields
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import (
     Selection,
     check_names,
     parse_backend_options,
+    parse_backends,
+    parse_precisions,
     parse_runners,
     select,
     split_commas,
 )
 from edge_cts.conformance.harness.settings import Settings, new_run
 from edge_cts.conformance.harness.timing import Timing
-from edge_cts.conformance.plugin.describing import conditions, narrowings
+from edge_cts.conformance.plugin.describing import conditions, narrowings, own_cases
 from edge_cts.conformance.plugin.plan import Execution, Plan, SelectedCheck, parse_shard
 from edge_cts.conformance.suites import SUITES
+from edge_cts.reports.full_disk import full_disk, refuse_if_disk_was_full
 from edge_cts.reports.records import Kind, Record, Verdict
 from edge_cts.reports.runs import Run
 from edge_cts.reports.writing import RecordKey, key_of
 
 Conclude = Callable[[Record], None]
 EARLIER, REFUSAL = "edge_cts_earlier", "edge_cts_refusal"  # keys of what xdist sends to and from a worker
+_Outcome = TypeVar("_Outcome")
 _RECORD = pytest.StashKey[Record]()
 _PARAMETERS = ("execution", "selected_check", "timed_execution")
 
@@ -40,7 +45,7 @@ _PARAMETERS = ("execution", "selected_check", "timed_execution")
 class SuiteSession:
     def __init__(self, config: pytest.Config) -> None:
         self.config, option = config, config.option
-        self.backends, precisions = split_commas(option.backend), split_commas(option.precision)
+        self.backends, precisions = parse_backends(option.backend), parse_precisions(option.precision)
         targets = split_commas(option.target)
         check_names(self.backends, precisions, targets)
         if option.threads < 1:
@@ -73,8 +78,8 @@ class SuiteSession:
         self.earlier: dict[RecordKey, Record] = {key_of(record): record for record in earlier}  # before --resume
         self._packs: dict[str, list[Execution]] = defaultdict(list)  # those that are yet to run
         self._alike: dict[tuple[str, Execution], list[Execution]] = defaultdict(list)  # but for the target
-        self._settled: dict[Execution, Record] = {}
-        self._measured: dict[Execution, tuple[Record, Timing | None]] = {}
+        self._settled: dict[Execution, Record | SuiteError] = {}
+        self._measured: dict[Execution, tuple[Record, Timing | None] | SuiteError] = {}
         self._run_was_sent = False
         # A pack stays on one worker.
         option.loadgroup = hasattr(config, "workerinput")
@@ -99,7 +104,8 @@ class SuiteSession:
         options |= {"target": self.plan.targets, "narrowed": narrowings(self.config)}
         run = new_run(self.runner.settings, options | {"cases": self.plan.own_modules, "threads": option.threads})
         selection.describe(run)
-        add_fields(run, conditions=conditions(self.config, self.plan))
+        add_conditions(run, conditions(self.config, self.plan))
+        add_fields(run, sources=fingerprints(self.runner, selection.pairs[0][0], [own_cases(self.plan)]))
         return run
 
     def defects_for(self, run: Run) -> list[KnownDefect]:
@@ -114,13 +120,28 @@ class SuiteSession:
         if record := self.earlier.get(execution.key("execution")):
             return record
         if execution.pack in self._packs:
-            self._run_pack(self._packs.pop(execution.pack))
-        if execution not in self._settled:
-            with self.runner.sharing_lowerings():
-                for each in (execution, *self._alike.pop(("execution", execution.anywhere), ())):
-                    if each not in self._settled:
+            pack = self._packs.pop(execution.pack)
+            try:
+                self._run_pack(pack)
+            except SuiteError:
+                # The error belongs to the case that causes it. If none does alone, it is this test's.
+                for each in pack:
+                    self._run_alone(each)
+                if not any(isinstance(self._settled[each], SuiteError) for each in pack):
+                    raise
+        self._run_alone(execution)
+        return _unless_error(self._settled.pop(execution))
+
+    def _run_alone(self, execution: Execution) -> None:
+        if execution in self._settled:
+            return
+        with self.runner.sharing_lowerings():
+            for each in (execution, *self._alike.pop(("execution", execution.anywhere), ())):
+                if each not in self._settled:
+                    try:
                         self._settled[each] = self.runner.run(each.address, each.backend, each.precision, each.target)
-        return self._settled.pop(execution)
+                    except SuiteError as error:
+                        self._settled[each] = error
 
     def _run_pack(self, pack: list[Execution]) -> None:
         with self.runner.sharing_lowerings():
@@ -139,11 +160,14 @@ class SuiteSession:
             threads = self.config.option.threads
             with self.runner.sharing_lowerings():
                 for each in dict.fromkeys(self._alike.pop(("latency", execution.anywhere), [execution])):
-                    record, timing = self.runner.run_timed(
-                        each.address, each.backend, each.precision, threads, True, each.target
-                    )
-                    self._measured[each] = record.model_copy(update={"kind": "latency"}), timing
-        return self._measured[execution]
+                    try:
+                        record, timing = self.runner.run_timed(
+                            each.address, each.backend, each.precision, threads, True, each.target
+                        )
+                        self._measured[each] = record.model_copy(update={"kind": "latency"}), timing
+                    except SuiteError as error:
+                        self._measured[each] = error
+        return _unless_error(self._measured[execution])
 
     def check(self, selected: SelectedCheck) -> Record:
         return self.earlier.get(selected.key) or self.runner.run_check(selected.check, *selected.options)
@@ -157,6 +181,7 @@ class SuiteSession:
         """Hands in the test's record, and ends the test as its verdict says."""
 
         def conclude(record: Record) -> None:
+            refuse_if_disk_was_full(record)
             defect = next((defect for defect in self._defects if defect.explains(record)), None)
             request.node.stash[_RECORD] = record.model_copy(update={"known_defect": defect.cause if defect else None})
             if defect:
@@ -175,6 +200,7 @@ class SuiteSession:
 
     def _parameters(self, name: str) -> list[Any]:
         selection = self.selection
+        _ = self.run  # before any lowering has loaded the user's modules into the fork server
         if name == "selected_check":
             return [pytest.param(selected, id=selected.label) for selected in self.plan.checks(selection)]
         if name == "timed_execution":
@@ -217,26 +243,41 @@ class SuiteSession:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        """A lost target fails no test. It ends the run, which xdist passes on from a worker."""
+        """A lost target or a full disk fails no test. It ends the run, which xdist passes on from a worker."""
         try:
             return (yield)
-        except TargetLost as error:
+        except Exception as error:
             if _parameter(item) is None:
                 raise
-            item.session.shouldstop = str(error)
-            pytest.skip(f"not run: {error}")
+            if why := str(error) if isinstance(error, TargetLost) else full_disk(error):
+                item.session.shouldstop = why
+                pytest.skip(f"not run: {why}")
+            raise
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         """The record travels on the report, so that only the controller writes."""
         report = yield
         if report.when == "call" and (record := item.stash.get(_RECORD, None)):
             report.edge_cts_record = record.model_dump_json()
-            if not self._run_was_sent:
-                report.edge_cts_run, self._run_was_sent = self.run.model_dump_json(), True
         elif report.failed and _parameter(item) is not None:
             report.edge_cts_unrecorded = True
+            if report.when == "call":
+                report.when = "setup"  # only what fails outside the call is an error to pytest, and not a failure
+            if call.excinfo and call.excinfo.errisinstance(SuiteError):
+                report.longrepr = f"The suite's own code failed, so this case has no verdict: {call.excinfo.value}"
+        else:
+            return report
+        # With an error too, or an earlier run in the folder would seem to be this one.
+        if not self._run_was_sent:
+            report.edge_cts_run, self._run_was_sent = self.run.model_dump_json(), True
         return report
+
+
+def _unless_error(outcome: _Outcome | SuiteError) -> _Outcome:
+    if isinstance(outcome, SuiteError):
+        raise outcome
+    return outcome
 
 
 def _parameter(item: pytest.Item) -> Any:

@@ -38,11 +38,10 @@ def bench(
     from edge_cts.conformance.harness.isolation import Limits
     from edge_cts.conformance.harness.settings import Settings
 
-    cases, backends, precisions, targets, counts = map(
-        selection.split_commas, (case, backend, precision, target, threads)
-    )
+    backends, precisions = selection.parse_backends(backend), selection.parse_precisions(precision)
+    cases, targets, counts = map(selection.split_commas, (case, target, threads))
     selection.check_names(backends, precisions, targets)
-    choice = Choice(models or [], cases, level, backends, precisions, targets, parse_threads(counts))
+    choice = Choice(models or [], cases, level.lower(), backends, precisions, targets, parse_threads(counts))
     max_time = min_time + 60 if max_time is None else max_time
     effort = Effort(rounds, max_rounds or 3 * rounds, min_time, max_time, profile=profile, baselines=baselines)
     settings = Settings(

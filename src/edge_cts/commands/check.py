@@ -32,7 +32,7 @@ def check(
     from edge_cts.conformance.harness.settings import Settings
     from edge_cts.conformance.model_check import check_models
 
-    backends, precisions = selection.split_commas(backend), selection.split_commas(precision)
+    backends, precisions = selection.parse_backends(backend), selection.parse_precisions(precision)
     targets = selection.split_commas(target)
     selection.check_names(backends, precisions, targets)
     settings = Settings(

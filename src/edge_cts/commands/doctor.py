@@ -14,7 +14,7 @@ def doctor(
     from edge_cts.conformance.harness import selection
     from edge_cts.conformance.harness.settings import Settings
 
-    backends, targets = selection.split_commas(backend), selection.split_commas(target)
+    backends, targets = selection.parse_backends(backend), selection.split_commas(target)
     selection.check_names(backends, (), targets)
     settings = Settings(
         backend_options=selection.parse_backend_options(backend_option),

@@ -8,10 +8,10 @@ from edge_cts.conformance.errors import UsageError
 
 
 def fuzz(
-    backend: Annotated[str, typer.Option(metavar="B", help="A name, or module:Class.")],
+    backend: options.Backend,
     minutes: Annotated[float, typer.Option(min=0, help="How long to search.")] = 5,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same graphs, in the same order.")] = 0,
-    precision: Annotated[str | None, typer.Option(metavar="P", help="Default: the backend's first.")] = None,
+    precision: options.Precision = None,
     backend_option: options.BackendOptions = None,
     results: options.Results = None,
     output: Annotated[
@@ -26,7 +26,7 @@ def fuzz(
     from edge_cts.conformance.fuzzing.search import search
     from edge_cts.conformance.harness import selection
     from edge_cts.conformance.harness.isolation import Limits
-    from edge_cts.conformance.harness.resuming import earlier_results
+    from edge_cts.conformance.harness.resuming import reserved
     from edge_cts.conformance.harness.settings import Settings, default_results_folder
 
     if not 0 < minutes < float("inf"):
@@ -35,8 +35,6 @@ def fuzz(
     selection.check_names([backend], precisions, targets)
     runners = selection.parse_runners(runner, targets)
     settings = Settings(seed, selection.parse_backend_options(backend_option), Limits(case_timeout), runners=runners)
-    if resume:
-        earlier_results(results)
-    folder = results or default_results_folder()
-    found = search(backend, precisions, settings, minutes, folder, output or folder, targets, resume)
-    raise typer.Exit(int(found > 0))
+    with reserved(results, resume):
+        folder = results or default_results_folder()
+        raise typer.Exit(search(backend, precisions, settings, minutes, folder, output or folder, targets, resume))

@@ -15,7 +15,7 @@ def lowering(
         ),
     ],
     backend: Annotated[str, typer.Option(metavar="B", help="xnnpack, qnn, or a module:Class derived from one.")],
-    precision: Annotated[str | None, typer.Option(metavar="P", help="Default: the backend's first.")] = None,
+    precision: options.Precision = None,
     backend_option: options.BackendOptions = None,
     seed: options.Seed = 0,
     case_timeout: options.CaseTimeout = 1800,
@@ -23,6 +23,7 @@ def lowering(
     in_process: options.InProcess = False,
 ) -> None:
     """Print the graph that a backend emits, the one that the reference emits, and whether the first is right."""
+    from edge_cts.backends.registry import spelled
     from edge_cts.conformance.diagnosis.lowerings import Agreement
     from edge_cts.conformance.harness import selection, verdicts
     from edge_cts.conformance.harness.adapters import run_with
@@ -35,7 +36,7 @@ def lowering(
     for option, value in (("--backend", backend), ("--precision", precision)):
         if value is not None and len(selection.split_commas([value])) != 1:
             raise UsageError(f"{option} takes one name here, not {value!r}")
-    precisions = [precision] if precision else []
+    backend, precisions = spelled(backend), [precision] if precision else []
     selection.check_names([backend], precisions, [])
     address = address_of_check(model) or address_of(model)
     settings = Settings(

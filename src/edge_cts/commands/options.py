@@ -5,11 +5,22 @@ from typing import Annotated
 
 from typer import Option
 
+
+def _spelled_backend(name: str) -> str:
+    from edge_cts.backends.registry import spelled
+
+    return spelled(name)
+
+
 Backends = Annotated[list[str] | None, Option("--backend", metavar="B,..", help="Names, or module:Class.")]
+Backend = Annotated[str, Option("--backend", metavar="B", callback=_spelled_backend, help="A name, or module:Class.")]
 BackendOptions = Annotated[
     list[str] | None, Option("--backend-option", metavar="KEY=VALUE", help="Such as soc=SM8550.")
 ]
 Precisions = Annotated[list[str] | None, Option("--precision", metavar="P,..", help="Default: each backend's first.")]
+Precision = Annotated[
+    str | None, Option("--precision", metavar="P", parser=str.lower, help="Default: the backend's first.")
+]
 TARGETS_HELP = "host (the default), native, qemu-aarch64:CPU, qemu-x86_64:CPU, ssh://user@host:port or adb://serial."
 Targets = Annotated[list[str] | None, Option("--target", metavar="T,..", help=TARGETS_HELP)]
 Runners = Annotated[

@@ -11,9 +11,9 @@ def reduce(
     model: Annotated[
         str, typer.Argument(metavar="MODEL-or-case-id", help="A .pt2, a .py with build(), hf:NAME, or a case's id.")
     ],
-    backend: Annotated[str, typer.Option(metavar="B", help="A name, or module:Class.")],
+    backend: options.Backend,
     output: Annotated[Path, typer.Option(metavar="FILE", help="The .py to write. It always holds the best so far.")],
-    precision: Annotated[str | None, typer.Option(metavar="P", help="Default: the backend's first.")] = None,
+    precision: options.Precision = None,
     target: Annotated[str, typer.Option(metavar="T", help="Where programs run.")] = "host",
     runner: options.Runners = None,
     backend_option: options.BackendOptions = None,
