@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from edge_cts.reports import own_files
-from edge_cts.reports.full_disk import refuse_if_disk_was_full
 from edge_cts.reports.own_files import CannotWrite, free_name, is_replaceable, write_own
 from edge_cts.reports.records import Kind, Record
 from edge_cts.reports.runs import RECORDS_FILE, REPORT_FILE, RUN_FILE, Run
@@ -61,7 +60,6 @@ class ResultsWriter:
         return self._earlier.get((case_id, kind, backend, precision, target, implementation))
 
     def append(self, record: Record) -> None:
-        refuse_if_disk_was_full(record)
         try:
             self._file.write(record.model_dump_json().encode() + b"\n")
             self._file.flush()

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import random
+import secrets
 import sysconfig
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -63,12 +64,15 @@ def _in_child(runner: Runner, backend: str, job: Job) -> Reply:
 
 def _observe(addresses: Sequence[Address], settings: Settings) -> None:
     dependencies.watch()  # a spawned child does not inherit the server's
+    if (loaded := dependencies.files_used()) is None:
+        # Nothing then shows that they are unchanged, so no two runs may look alike.
+        return stages.note(fingerprints=[("(this system cannot tell which file)", secrets.token_hex())])
     # What the server had loaded is the suite's, except a module of the user's that the adapter imports too.
-    before = {path for path in dependencies.files_used() if _package(Path(path)) or not path.endswith(".py")}
+    before = {path for path in loaded if _package(Path(path)) or not path.endswith(".py")}
     found: set[tuple[str, str]] = set()
 
     def note_files() -> None:
-        used = set(dependencies.files_used()) - before
+        used = set(dependencies.files_used() or ()) - before
         before.update(used)
         found.update(_of_files(map(Path, used)))
         stages.note(fingerprints=sorted(found))
@@ -80,7 +84,7 @@ def _observe(addresses: Sequence[Address], settings: Settings) -> None:
         with contextlib.suppress(Exception, SystemExit), torch.no_grad():
             model = address.case().model(settings.seed)
             # Native code, such as safetensors, reads files that no audit hook sees.
-            found.add((f"the tensors of {address.model or address.module}", _of_tensors(model)))
+            found.add((f"a weight or input of {address.model or address.module}", _of_tensors(model)))
             if len(addresses) == 1:
                 note_files()  # before forward() can crash
             model.module(*model.inputs[0])

@@ -30,7 +30,7 @@ from edge_cts.conformance.harness.timing import Timing
 from edge_cts.conformance.plugin.describing import conditions, narrowings, own_cases
 from edge_cts.conformance.plugin.plan import Execution, Plan, SelectedCheck, parse_shard
 from edge_cts.conformance.suites import SUITES
-from edge_cts.reports.full_disk import full_disk, refuse_if_disk_was_full
+from edge_cts.reports.full_disk import full_disk
 from edge_cts.reports.records import Kind, Record, Verdict
 from edge_cts.reports.runs import Run
 from edge_cts.reports.writing import RecordKey, key_of
@@ -181,7 +181,6 @@ class SuiteSession:
         """Hands in the test's record, and ends the test as its verdict says."""
 
         def conclude(record: Record) -> None:
-            refuse_if_disk_was_full(record)
             defect = next((defect for defect in self._defects if defect.explains(record)), None)
             request.node.stash[_RECORD] = record.model_copy(update={"known_defect": defect.cause if defect else None})
             if defect:

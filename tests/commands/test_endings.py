@@ -180,7 +180,7 @@ def test_fingerprints_change_with_whatever_a_model_uses_and_with_nothing_else(tm
             (tmp_path / name).write_text("2")
             assert changes() == {name} - {"unused.py"}
         save_file(torch.nn.Linear(2, 2).state_dict(), tmp_path / "weights.safetensors")
-        assert f"the tensors of {model}" in changes()
+        assert f"a weight or input of {model}" in changes()
 
 
 def test_resume_refuses_when_a_module_of_own_cases_has_changed(edge_cts, tmp_path, request):

@@ -115,8 +115,6 @@ def test_a_report_that_does_not_fit_leaves_the_earlier_one(tmp_path, capsys):
 def test_records_that_fitted_are_kept(tmp_path):
     writer = ResultsWriter(tmp_path, a_run())
     writer.append(a_record())
-    with pytest.raises(CannotWrite, match="disk is full"):
-        writer.append(a_record("add/a", "lowering-error", detail="OSError: [Errno 28] No space left on device"))
     with room_for(1000):
         with pytest.raises(CannotWrite, match=r"results\.jsonl"):
             writer.append(a_record("sin/a", detail="x" * 1000))
