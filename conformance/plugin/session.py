@@ -120,19 +120,12 @@ class SuiteSession:
         if record := self.earlier.get(execution.key("execution")):
             return record
         if execution.pack in self._packs:
-            pack = self._packs.pop(execution.pack)
-            try:
-                self._run_pack(pack)
-            except SuiteError:
-                # The error belongs to the case that causes it. If none does alone, it is this test's.
-                for each in pack:
-                    self._run_alone(each)
-                if not any(isinstance(self._settled[each], SuiteError) for each in pack):
-                    raise
+            self._run_pack(self._packs.pop(execution.pack))
         self._run_alone(execution)
         return _unless_error(self._settled.pop(execution))
 
     def _run_alone(self, execution: Execution) -> None:
+        """An error is kept for the test of the target that it came from."""
         if execution in self._settled:
             return
         with self.runner.sharing_lowerings():
