@@ -14,6 +14,8 @@ from edge_cts.conformance.harness.adapters import BackendSpec, adapter, describe
 from edge_cts.conformance.harness.cache import LoweringCache
 from edge_cts.conformance.harness.isolation import Executor, ForkServer, InProcess, Job, Limits, Reply
 from edge_cts.conformance.harness.pipeline import Lowered
+from edge_cts.conformance.harness.preparation import call_module
+from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.operands import W, X, case
 from edge_cts.conformance.sources import Address, cases_in
 from edge_cts.reference.judging.expected import Results
@@ -63,6 +65,10 @@ class BackendProcess:
             self._loaded.add(module)
             self._executor.call(partial(_load_cases, module), _STARTUP, None)
         reply = self.call(partial(_lower, addresses, self.spec, precision, seed, bool(self._cache)), precision)
+        if reply.error and reply.stage is Stage.PREPARE and not reply.of_the_case and len(addresses) == 1:
+            # The suite's own code may only have been the first to call a model that cannot run.
+            eager = self.call(partial(_call_eagerly, addresses[0], seed))
+            reply = eager if eager.of_the_case else reply
         files = reply.facts.pop("files", None)
         # A failure may come of a file that was missing, or of the machine's state, and no entry could name those.
         if self._cache and files and reply.ok:
@@ -102,6 +108,12 @@ def _lower(addresses: Sequence[Address], spec: BackendSpec, precision: str, seed
     if for_cache:
         stages.note(files=dependencies.files_used())
     return lowered
+
+
+def _call_eagerly(address: Address, seed: int) -> None:
+    model = address.case().model(seed)
+    for inputs in model.inputs:
+        call_module(model.module, inputs)
 
 
 def _execute(lowered: Lowered, spec: BackendSpec) -> Results:

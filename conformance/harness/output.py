@@ -3,9 +3,11 @@
 import contextlib
 import multiprocessing
 import os
+import time
 
 HEAD_BYTES, TAIL_BYTES = 50_000, 200_000
-_LARGEST_PIPE = 2**20
+_LARGEST_PIPE, _TRICKLE = 2**20, 2**15
+_GATHERING_SECONDS = 0.0005
 
 
 class Excerpt:
@@ -42,7 +44,10 @@ class OutputPipe:
 
     def read(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            self._excerpt.add(os.read(self.fileno(), _LARGEST_PIPE))
+            more = os.read(self.fileno(), _LARGEST_PIPE)
+            self._excerpt.add(more)
+            if len(more) < _TRICKLE:  # To wake this process for every line would slow the writer towards its timeout.
+                time.sleep(_GATHERING_SECONDS)
 
     def text(self) -> str:
         self.read()

@@ -72,6 +72,13 @@ def test_a_case_that_pytorch_cannot_take_is_invalid(here, own, name):
     assert here.run(own(name), HONEST, "fp32").verdict == "invalid"
 
 
+def test_also_if_the_suites_own_code_is_the_first_to_call_it(here, tmp_path):
+    path = tmp_path / "beyond.py"
+    path.write_text("import torch\ndef build(): return torch.nn.Embedding(5, 3).eval(), (torch.tensor([1, 99]),)")
+    record = here.run(Address("beyond", None, str(path)), HONEST, "fp32")
+    assert (record.verdict, record.headline) == ("invalid", "IndexError: index out of range in self")
+
+
 def test_so_is_one_on_which_the_oracle_disagrees(here, monkeypatch):
     monkeypatch.setattr(oracle.Oracle, "__call__", mock.Mock(side_effect=OracleDisagrees("no float64 kernel")))
     assert here.run(Address("relu/plain"), HONEST, "fp32").verdict == "invalid"
