@@ -101,8 +101,9 @@ class Plan:
             dear = info.slow_to_lower or is_quantized(precision)
             targets = selection.targets_of(backend)
             relevant = [each for each in defects if _on_any(each, targets)]
-            # Cases that are chosen by name stay together, since that is how a failure of several is repeated.
-            packer = _Packer(backend, precision, None if self.only else info.fallback, relevant)
+            # A few cases that are chosen by name stay together, since that is how a failure of several is repeated.
+            few = 0 < len(self.only) <= PACK_SIZE
+            packer = _Packer(backend, precision, None if few else info.fallback, relevant)
             for address, case in cases:
                 # Whoever adds cases of their own wants them run, at any level.
                 level = "smoke" if address.module != CATALOGUE else "full" if dear and not case.core else case.level
