@@ -2,12 +2,13 @@
 
 import fnmatch
 import glob
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import tomli_w
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -15,10 +16,14 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from edge_cts.conformance.errors import UsageError
 from edge_cts.reports import toml_files
-from edge_cts.reports.records import Record
+from edge_cts.reports.records import Record, Verdict
 
 SHIPPED = Path(__file__).parent / "known_defects"
 FORMAT_VERSION = 1
+Metric = Literal["relative_rms_error", "max_error"]
+_NUMBER = r"[-+]?\d[\d.e+-]*"
+_HEADROOM = 4  # for other seeds and CPUs
+_BELOW_ZEROS = 0.9  # an output of zeros has a relative RMS error of 1
 
 
 def _version_range(text: str) -> str:
@@ -42,6 +47,7 @@ class KnownDefect(BaseModel):
     ]
     cases: Annotated[tuple[str, ...], Field(min_length=1, examples=['["gelu/*"]'])]
     symptom: re.Pattern[str] | None = None
+    ceiling: dict[Metric, Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]] = {}
     precisions: tuple[Literal["fp32", "fp16", "int8", "int8-dynamic", "16a8w", "16a4w"], ...] = ()
     targets: tuple[str, ...] = ()
     implementation: str | None = None
@@ -70,9 +76,11 @@ class KnownDefect(BaseModel):
         )
 
     def explains(self, record: Record) -> bool:
-        """Another verdict or symptom on the same case is a new failure."""
+        """Another verdict or symptom on the same case is a new failure, and so is a larger error."""
         same_symptom = self.symptom is None or self.symptom.search(record.detail)
-        return record.verdict == self.verdict and bool(same_symptom) and self.concerns(record)
+        # A wrong shape or dtype has no such metric, and neither has a NaN or an infinity out of place.
+        within = all(record.metrics.get(name, math.inf) <= most for name, most in self.ceiling.items())
+        return record.verdict == self.verdict and bool(same_symptom) and within and self.concerns(record)
 
 
 class _File(BaseModel):
@@ -108,8 +116,11 @@ def draft_expectations(records: Iterable[Record]) -> str:
     groups: dict[tuple[object, ...], list[Record]] = defaultdict(list)
     for record in sorted(records, key=lambda record: (record.variant, record.id)):
         if record.verdict.failed:
-            alike = record.known_defect or re.sub(r"[-+]?\d[\d.e+-]*|\[.*", "", record.headline)
-            groups[record.variant, record.verdict, alike].append(record)
+            alike = record.known_defect or re.sub(rf"{_NUMBER}|\[.*", "", record.headline)
+            # A large error must not raise the ceiling of a small one.
+            size = draft_ceiling([record]).get("relative_rms_error")
+            size_class = size and math.floor(math.log10(size))
+            groups[record.variant, record.verdict, alike, _draft_symptom(record), size_class].append(record)
     entries = []
     for number, group in enumerate(groups.values(), 1):
         first = group[0]
@@ -118,6 +129,8 @@ def draft_expectations(records: Iterable[Record]) -> str:
             "summary": first.headline,
             "backend": first.backend,
             "verdict": str(first.verdict),
+            "symptom": _draft_symptom(first),
+            "ceiling": draft_ceiling(group) or None,
             "precisions": [first.precision] if first.precision else None,
             "targets": [glob.escape(first.target)] if first.target else None,
             "implementation": first.implementation,
@@ -125,3 +138,41 @@ def draft_expectations(records: Iterable[Record]) -> str:
         }
         entries.append({key: value for key, value in entry.items() if value is not None})
     return tomli_w.dumps({"format": FORMAT_VERSION, "defect": entries})
+
+
+def draft_ceiling(records: Sequence[Record]) -> dict[Metric, float]:
+    """Empty unless each is a wrong result that its metrics measure."""
+    if not all(record.verdict is Verdict.WRONG_RESULT and _is_measured(record) for record in records):
+        return {}
+    ceiling = {}
+    for name in get_args(Metric):
+        if all(name in record.metrics for record in records):
+            worst = max(record.metrics[name] for record in records)
+            ceiling[name] = _rounded_up(_HEADROOM * worst)
+            if name == "relative_rms_error" and worst <= _BELOW_ZEROS / 2:
+                ceiling[name] = min(ceiling[name], _BELOW_ZEROS)
+    return ceiling
+
+
+def _is_measured(record: Record) -> bool:
+    """The metrics are of floats, against the quantized graph if there is one: they do not show a quantizer's fault."""
+    return record.metrics.get("max_error", 0) > 0 and record.blame != "quantizer"
+
+
+def _rounded_up(value: float) -> float:
+    """To one digit."""
+    digit, exponent = f"{min(value, 1e300):e}".split("e")
+    return float(f"{math.ceil(float(digit))}e{exponent}")
+
+
+def _draft_symptom(record: Record) -> str | None:
+    """For a wrong result that no ceiling fits: its headline, with any numbers but those of a shape."""
+    if record.verdict is not Verdict.WRONG_RESULT or _is_measured(record):
+        return None
+    # What bounds an element, and which is the worst, are not the defect's own.
+    text = re.sub(r" \([^()]*\)(?=;)| at \[[^]]*]|, bound \S+$", "\0", record.headline)
+    pieces = re.split(rf"(shape \[.*|\0|(?<![\w.]){_NUMBER})", text)
+    return "".join(
+        ".*" if piece == "\0" else _NUMBER if re.fullmatch(_NUMBER, piece) else re.escape(piece).replace("\\ ", " ")
+        for piece in pieces
+    )

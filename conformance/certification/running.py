@@ -17,6 +17,7 @@ from edge_cts.conformance.harness.selection import Selection, check_names, parse
 from edge_cts.conformance.harness.settings import Settings, new_run
 from edge_cts.conformance.sources import WORKLOADS, Address, cases_in
 from edge_cts.reports.certification.issuing import log_path, run_options
+from edge_cts.reports.certification.limits import MOST_RECORDS
 from edge_cts.reports.certification.manifest import Manifest
 from edge_cts.reports.certification.outcome import Slot, required_slots, slot_of
 from edge_cts.reports.certification.profile import Profile
@@ -58,6 +59,8 @@ def run_claim(
         earlier_results(folder)  # for a refusal before the backend has started
     refuse_if_changed(manifest, profiles)
     required = required_slots(manifest, profiles)
+    if len(required) > MOST_RECORDS:
+        raise UsageError(f"the claim has {len(required):,} cases, and a certificate holds {MOST_RECORDS:,}: split it")
     slots = _share(list(required), shard)
     timed = list(_workloads(manifest)) if shard[0] == 1 else []
     with Runner(settings) as runner:

@@ -102,6 +102,13 @@ def test_a_claim_that_cannot_be_run_is_refused(quick, keys, message):
     assert not list(Path().glob("out.zip*"))
 
 
+def test_a_claim_that_no_certificate_can_hold_is_refused_before_it_is_run(quick, monkeypatch):
+    monkeypatch.setattr(running, "MOST_RECORDS", 3)
+    with pytest.raises(UsageError, match="the claim has 4 cases"):
+        certify("--output", "out.zip")
+    assert not list(Path().glob("out.zip*"))
+
+
 def test_an_edited_case_is_refused(quick, monkeypatch):
     easier = case("relu/plain", lambda x: x.relu(), X(2, 3, 4, 5).uniform(0, 1))
     monkeypatch.setitem(cases_in(CATALOGUE), "relu/plain", easier)

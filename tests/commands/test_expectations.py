@@ -1,9 +1,13 @@
 """Known defects excuse exactly what they name."""
 
 import pytest
+from interpreting import Interpreting
 
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.expectations import draft_expectations, no_longer_failing, read_expectations
+from edge_cts.conformance.expectations import draft_expectations, no_longer_failing, read_expectations, shipped_defects
+from edge_cts.conformance.harness.outcomes import record_of
+from edge_cts.conformance.harness.pipeline import run_here
+from edge_cts.conformance.sources import CATALOGUE, cases_in
 from edge_cts.reports.records import Record
 
 ENTRY = """
@@ -68,9 +72,64 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         (ENTRY.replace("[[defect]]", "[defect]"), r"written \[\[defect]]"),
         (ENTRY.replace('"tail"', "tail"), "bad TOML.*line 3"),
         (ENTRY.encode("utf-16"), "save it as UTF-8"),
+        (ENTRY + "ceiling = 0.1", "ceiling: must be a table"),
+        (ENTRY + "ceiling = { bound_used = 2 }", "ceiling bound_used: input should be 'relative_rms_error'"),
+        (ENTRY + "ceiling = { max_error = inf }", "ceiling max_error: input should be a finite number"),
         ("format = 2", "it has format 2"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_name_and_cause(tmp_path, content, message):
     with pytest.raises(UsageError, match=f"known.toml: .*{message}"):
         read(tmp_path, content)
+
+
+def judged(change):
+    """The real judge's record of a relu whose right output went through `change`."""
+
+    class Changed(Interpreting):
+        def op_relu(self, op, given):
+            return change(op(**given))
+
+    outcome = run_here(cases_in(CATALOGUE)["relu/plain"], Changed())
+    assert outcome.verdict == "wrong-result"
+    return record_of(outcome, id="relu/plain", kind="execution", backend="acme")
+
+
+FAULTS = {
+    "slight": lambda y: y + 5e-4,
+    "zeros": lambda y: y * 0,
+    "huge": lambda y: y * 1000,
+    "nan": lambda y: y * float("nan"),
+    "shape": lambda y: y[:1],
+    "other shape": lambda y: y[:, :1],
+    "dtype": lambda y: y.double(),
+}
+
+
+def test_a_draft_excuses_its_own_failure_and_none_that_is_worse_or_of_another_kind(tmp_path):
+    records = {name: judged(change) for name, change in FAULTS.items()}
+    also = {"zeros": {"slight"}, "huge": {"slight", "zeros"}}
+    for name, record in records.items():
+        (defect,) = read(tmp_path, draft_expectations([record]))
+        assert {other for other in records if defect.explains(records[other])} == {name, *also.get(name, ())}
+
+
+def test_a_large_error_does_not_raise_the_ceiling_of_a_small_one(tmp_path):
+    def failure(id, error):
+        return FAILURE.model_copy(update={"id": id, "metrics": {"max_error": error, "relative_rms_error": error}})
+
+    defects = read(tmp_path, draft_expectations([failure("a", 5e-4), failure("b", 0.4), failure("c", 1.4)]))
+    assert [[d.cases for d in defects if d.explains(failure(id, 1.0))] for id in "abc"] == [[], [], [("c",)]]
+
+
+def test_every_shipped_wrong_result_has_a_ceiling_or_a_symptom():
+    wrong = [defect for defect in shipped_defects() if defect.verdict == "wrong-result"]
+    assert len(wrong) > 100 and [defect.cause for defect in wrong if not (defect.ceiling or defect.symptom)] == []
+
+
+def test_the_shipped_entry_for_gelu_excuses_only_a_slight_error():
+    gelu = {"id": "gelu/approximate_tanh", "backend": "xnnpack", "precision": "fp32"}
+    slight = FAILURE.model_copy(update=gelu | {"metrics": {"max_error": 4.7e-4, "relative_rms_error": 8.6e-5}})
+    records = [slight, *(judged(FAULTS[name]).model_copy(update=gelu) for name in ("zeros", "nan", "shape"))]
+    defects = shipped_defects()
+    assert [any(defect.explains(record) for defect in defects) for record in records] == [True, False, False, False]

@@ -88,13 +88,13 @@ def certify(
 
 
 def _starter(backend: str) -> str:
-    from edge_cts.backends.registry import known_backends
+    from edge_cts.backends.registry import spelled
     from edge_cts.conformance.harness.runner import Runner
     from edge_cts.conformance.harness.selection import check_names, select
     from edge_cts.conformance.harness.settings import Settings
-    from edge_cts.reports.certification.manifest import spelt_as, starter_manifest
+    from edge_cts.reports.certification.manifest import starter_manifest
 
-    backend = spelt_as(backend, known_backends())
+    backend = spelled(backend)
     check_names([backend], (), ())
     with Runner(Settings()) as runner:
         info = select(runner, [backend], ()).backends[backend]
