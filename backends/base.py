@@ -50,6 +50,10 @@ class ExportSetting(StrEnum):
     INITIALIZED_BUFFERS = "InitializedMutableBufferPass"
     BUFFERS_OUTSIDE = "skip_mutable_buffer"
     NO_VERIFIER = "_check_ir_validity=False"
+    QUANT_FUSION = "do_quant_fusion_and_const_prop"
+
+
+FOR_STATE = frozenset({ExportSetting.INITIALIZED_BUFFERS, ExportSetting.BUFFERS_OUTSIDE})  # idle in a model without
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ class Program:
     nodes: Sequence[Node]
     # At a quantized precision: the quantize/dequantize graph that was lowered, in its initial state.
     quantized: torch.fx.GraphModule | None = field(default=None, compare=False)
+    undefined_state: Sequence[str] = ()  # the module's buffers that start as whatever their memory held
 
     @property
     def delegated(self) -> float:
@@ -117,7 +122,7 @@ class Backend(ABC):
     packs: ClassVar[bool] = False  # it may be given several independent cases as one module
     # Its lowering depends on nothing but the files that Python opens or loads. A subclass must say so again.
     cacheable: ClassVar[bool] = False
-    # Those that `lower` heeds. The suite's cases get them all, and a user's model only those that it states.
+    # What `lower` applies to the suite's cases. A user's model gets only those that it states.
     catalogue_settings: ClassVar[frozenset[ExportSetting]] = frozenset()
     _stated_settings: frozenset[ExportSetting] | None = None
 
@@ -136,8 +141,7 @@ class Backend(ABC):
     @property
     def export_settings(self) -> frozenset[ExportSetting]:
         """Those that `lower` is to apply to the model in hand."""
-        stated = self._stated_settings
-        return self.catalogue_settings if stated is None else self.catalogue_settings & stated
+        return self.catalogue_settings if self._stated_settings is None else self._stated_settings
 
     @contextlib.contextmanager
     def with_settings(self, stated: frozenset[ExportSetting] | None) -> Iterator[None]:

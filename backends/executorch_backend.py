@@ -81,14 +81,21 @@ class ExecuTorchBackend(Backend):
         edge = self.to_edge(program, inputs, dynamic_shapes, precision)
         nodes = list(lowered_nodes(edge.exported_program().graph_module))
         signature = edge.exported_program().graph_signature
-        described = _describe_outputs(signature)
+        described, undefined = _describe_outputs(signature), self.undefined_state(edge.exported_program())
         # ExecuTorch documents that it drops the initial value of a mutated buffer unless told to keep it.
         updated = set(signature.buffers_to_mutate.values())
         mutated = [name for name, target in signature.inputs_to_buffers.items() if target in updated]
         keeps = mutated and ExportSetting.INITIALIZED_BUFFERS in self.export_settings
-        config = ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(mutated)] if keeps else [])
+        config = ExecutorchBackendConfig(
+            passes=[InitializedMutableBufferPass(mutated)] if keeps else [],
+            do_quant_fusion_and_const_prop=ExportSetting.QUANT_FUSION in self.export_settings,
+        )
         files = {PTE: bytes(edge.to_executorch(config).buffer), SIGNATURE: json.dumps(described).encode()}
-        return Program("pte", files, nodes, quantized)
+        return Program("pte", files, nodes, quantized, undefined)
+
+    def undefined_state(self, edge: ExportedProgram) -> Sequence[str]:
+        """For `Program.undefined_state`. A buffer outside the delegates is not: the runtime's loaders zero it."""
+        return ()
 
     def load(self, program: Program) -> Runnable:
         loaded = Runtime.get().load_program(program.files[PTE])

@@ -1,5 +1,6 @@
 """ExecuTorch's QNN delegate, executed on Qualcomm's HTP emulator."""
 
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -53,6 +54,11 @@ class QnnBackend(ExecuTorchBackend):
         return utils.to_edge_transform_and_lower_to_qnn(
             module, inputs, specs, dynamic_shapes=dynamic_shapes, skip_mutable_buffer=outside
         )
+
+    def undefined_state(self, edge: ExportedProgram) -> Sequence[str]:
+        """The delegate allocates the buffers that it updates, and does not clear them."""
+        delegates = (each.original_module for each in edge.graph_module.modules() if hasattr(each, "original_module"))
+        return [name for each in delegates for name in each.graph_signature.buffers_to_mutate.values()]
 
     def target_needs(self, platform: Platform) -> TargetNeeds | None:
         from executorch.backends.qualcomm.utils.utils import get_soc_to_htp_arch_map

@@ -1,5 +1,6 @@
 """A case is a module, its input sets, its tags and its subject. It knows nothing of backends."""
 
+import copy
 import hashlib
 import re
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from torch.export import ExportedProgram
 
 from edge_cts.backends.base import ExportSetting
 from edge_cts.conformance.checks import Level
+from edge_cts.conformance.errors import InvalidCase, first_line
 from edge_cts.reference.precision import is_quantized
 
 __all__ = ["Case", "Model"]
@@ -24,7 +26,7 @@ class Model:
     module: torch.nn.Module
     inputs: Sequence[tuple[Any, ...]]  # one tuple for each call; the first is used to export and calibrate
     dynamic_shapes: Any = None
-    # Those that a user's model states. The suite's own cases have None, and get all that the adapter heeds.
+    # Those that a user's model states. The suite's own cases have None, and get the adapter's catalogue_settings.
     settings: frozenset[ExportSetting] | None = None
     other_inputs: bool = False  # the harness adds calls with the values and sizes that `inputs` leave untried
     origin: ExportedProgram | None = None  # if it came as a program: that alone knows which dimensions go together
@@ -32,6 +34,15 @@ class Model:
     @property
     def is_users(self) -> bool:
         return self.settings is not None
+
+
+def copy_of(module: torch.nn.Module) -> torch.nn.Module:
+    """For running a model without advancing its state."""
+    try:
+        return copy.deepcopy(module)
+    except (TypeError, RuntimeError) as error:
+        advice = "let build() return it as an exported program"
+        raise InvalidCase(f"the module cannot be deep-copied ({first_line(error)}); {advice}") from error
 
 
 @dataclass(frozen=True)

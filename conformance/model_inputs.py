@@ -70,6 +70,7 @@ def _calls(example: Arguments, later: Any) -> list[Arguments]:
     misfit = BadInputs(f"later_inputs() must return a list of {form}")
 
     def arguments(call: Any) -> Arguments:
+        args: Sequence[Any]
         match call:
             case Mapping():
                 args, kwargs = (), call

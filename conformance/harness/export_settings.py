@@ -4,13 +4,15 @@ import dataclasses
 import json
 from collections.abc import Callable, Sequence
 
-from edge_cts.backends.base import ExportSetting
+from edge_cts.backends.base import FOR_STATE, ExportSetting
 from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.harness.pipeline import Part
 from edge_cts.conformance.sources import Address
+from edge_cts.reference.graphs import is_quantize_or_dequantize
 from edge_cts.reports.records import Verdict
 
 _VERIFIER_ERROR = "SpecViolationError"
+_ONLY_WITH = "; it is right only with "
 _HOW = {
     ExportSetting.INITIALIZED_BUFFERS: (
         "ExecutorchBackendConfig(passes=[InitializedMutableBufferPass([NAMES])]) keeps the initial value of a buffer "
@@ -18,6 +20,7 @@ _HOW = {
     ),
     ExportSetting.BUFFERS_OUTSIDE: "skip_mutable_buffer=True keeps such a buffer outside the delegate",
     ExportSetting.NO_VERIFIER: "EdgeCompileConfig(_check_ir_validity=False) turns off the verifier that refuses it",
+    ExportSetting.QUANT_FUSION: "ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True) gives it its kernels",
 }
 
 
@@ -30,26 +33,35 @@ def with_needed_settings(
         tried = attempt(dataclasses.replace(address, settings=tuple(settings)))
         return tried.verdict in (Verdict.PASS, Verdict.DECLINED)
 
-    needed = [each for each in ExportSetting if each in heeded]
-    if not (address.model and outcome.verdict.failed and needed and _may_help(outcome, part) and is_right(needed)):
+    needed = _worth_trying(outcome, part, heeded) if address.model and outcome.verdict.failed else []
+    if not (needed and is_right(needed)):
         return outcome
     for setting in list(needed):
         if (fewer := [each for each in needed if each != setting]) and is_right(fewer):
             needed = fewer
     headline, _, rest = outcome.detail.partition("\n")
     lines = [
-        f"{headline}; it is right only with {' and '.join(needed)}",
+        f"{headline.rstrip(':')}{_ONLY_WITH}{' and '.join(needed)}",
         f"In your export, {'; '.join(_HOW[each] for each in needed)}.",
         f"If yours does, state it in the model file, beside any other: EXPORT_SETTINGS = {json.dumps(needed)}",
     ]
-    if not address.model.lower().endswith(".py"):
+    if not str(address.model).lower().endswith(".py"):
         lines.append("That takes a Python model file, whose build() may return torch.export.load(FILE).")
     return dataclasses.replace(outcome, detail="\n".join(filter(None, (*lines, rest))))
 
 
-def _may_help(outcome: Outcome, part: Part | None) -> bool:
+def settings_named_in(headline: str) -> str:
+    return headline.partition(_ONLY_WITH)[2]
+
+
+def _worth_trying(outcome: Outcome, part: Part | None, heeded: Sequence[str]) -> list[ExportSetting]:
+    known = [each for each in ExportSetting if each in heeded]
     if part:
-        return part.stateful
-    # It did not lower, so all that is known of its state is whether some operator writes in place.
+        return [each for each in known if each in FOR_STATE and part.stateful]
+    if not known or outcome.verdict is Verdict.TIMEOUT:
+        return []
+    # It did not lower, and one cause may hide another. Its operators are all that is known of it.
     writes = any(op.split(".")[1].endswith("_") for op in outcome.ops)
-    return outcome.verdict is not Verdict.TIMEOUT and (writes or _VERIFIER_ERROR in outcome.detail)
+    if any(map(is_quantize_or_dequantize, outcome.ops)):
+        return [*known, ExportSetting.QUANT_FUSION]
+    return known if writes or _VERIFIER_ERROR in outcome.detail else []

@@ -11,6 +11,9 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from edge_cts.conformance.case import copy_of
+from edge_cts.conformance.errors import InvalidCase, first_line
+
 Call = tuple[Any, ...]
 Modules = tuple[torch.nn.Module, GraphModule]
 Watch = Callable[[str, Tensor], None]
@@ -34,17 +37,22 @@ class Take:
 
 
 class Rehearsal:
-    """Starts after the given calls, and raises what they raise. If `calibrated`, others must keep to their ranges."""
+    """Starts after the given calls, which must be valid. If `calibrated`, others must keep to their ranges."""
 
     def __init__(
         self, module: torch.nn.Module, program: ExportedProgram, given: Sequence[Call], calibrated: bool, seed: int
     ) -> None:
         self._seed, self._calibrated = seed, calibrated
         self._ranges: dict[str, tuple[float, float]] = {}
-        self._modules: Modules = copy.deepcopy(module), copy.deepcopy(program.module())
+        self._modules: Modules = copy_of(module), copy.deepcopy(program.module())
         self._nonfinite: set[tuple[int, str]] = set()
-        for call in given:
-            self.latest = self._run(call, self._modules, self._widen_range)
+        for number, call in enumerate(given, 1):
+            try:
+                self.latest = self._run(call, self._modules, self._widen_range)
+            except MemoryError:
+                raise
+            except Exception as error:
+                raise InvalidCase(f"call {number} fails in PyTorch: {first_line(error)}") from error
             self._nonfinite |= self.latest.nonfinite
         self.stateful = bool(self.latest.state)
 

@@ -36,7 +36,8 @@ class Dimensions:
     def sizes_in(self, inputs: Sequence[Any]) -> Sizes:
         """Empty if the inputs do not fit the program."""
         equations = [size - inputs[position].shape[axis] for (position, axis), size in self._axes.items()]
-        solved = next(iter(sympy.solve(equations, self.symbols, dict=True)), {}) if equations else {}
+        solutions = sympy.solve(equations, self.symbols, dict=True) if equations else []
+        solved = solutions[0] if solutions else {}
         whole = all(symbol in solved and solved[symbol].is_Integer for symbol in self.symbols)
         return {symbol: int(solved[symbol]) for symbol in self.symbols} if whole else {}
 

@@ -93,7 +93,7 @@ def _from_constant(tensor: Tensor, kind: Kind, way: Way, rng: np.random.Generato
     if kind is Kind.DISCRETE:
         if value < 0:
             return tensor  # such as -1 for "none"
-        return torch.from_numpy(np.asarray(rng.integers(max(int(value) // 2, 1), value, tuple(tensor.shape))))
+        return torch.from_numpy(np.asarray(rng.integers(max(int(value) // 2, 1), int(value), tuple(tensor.shape))))
     if tensor.is_floating_point() and value == 0:
         return tensor  # It does not show which value masks.
     if tensor.numel() == 1 and not tensor.is_floating_point():  # a flag, or the position 0 or 1

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from edge_cts.backends.base import ExportSetting
+from edge_cts.backends.base import FOR_STATE
 from edge_cts.conformance.prequantized import LIBRARIES
 from edge_cts.conformance.reduction.sketch import Block, Ref, Sketch, Source, Step, blocks_in, layout_of
 
@@ -65,7 +65,7 @@ def model_file(sketch: Sketch, notes: Sequence[str] = (), script: str = "") -> M
     if any(source.dynamic for source in sketch.inputs):
         parts.append(f"def dynamic_shapes():\n    return {_tuple([*map(_dynamic_axes, sketch.inputs)], 1)}")
     settings = ["OTHER_INPUTS = False  # check makes only the calls below", "aten = torch.ops.aten"]
-    if stated := [each for each in sketch.settings if sketch.stateful or each == ExportSetting.NO_VERIFIER]:
+    if stated := [each for each in sketch.settings if sketch.stateful or each not in FOR_STATE]:
         settings.insert(0, f"EXPORT_SETTINGS = {json.dumps(stated)}")
     if data.stored:
         settings.append(f'TENSORS = torch.load(Path(__file__).with_suffix("{_TENSORS_SUFFIX}"))')

@@ -46,6 +46,7 @@ def script(sketch: Sketch, attempt: Attempt, spec: BackendSpec, options: dict[st
             settings=list(sketch.settings),
             initializes=sketch.stateful and ExportSetting.INITIALIZED_BUFFERS in sketch.settings,
             buffers_outside=sketch.stateful and ExportSetting.BUFFERS_OUTSIDE in sketch.settings,
+            fuses=ExportSetting.QUANT_FUSION in sketch.settings,
             verifies=ExportSetting.NO_VERIFIER not in sketch.settings,
             has_parameters=any(source.role == "parameter" for source in sketch.sources),
             outputs=len(sketch.outputs),

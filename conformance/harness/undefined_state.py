@@ -1,0 +1,36 @@
+"""Memory that nobody has cleared is often zeros, so running a program cannot show that it is safe to leave it so."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from edge_cts.conformance.case import Model, copy_of
+from edge_cts.conformance.harness.preparation import call_module, fresh
+
+_LEFTOVER = torch.finfo(torch.float16).max  # it gets through a weak mask, and not through a sound one
+
+
+def undefined_reads(model: Model, names: Sequence[str]) -> str:
+    """The fault, if the outputs depend on how one of these buffers starts. Eager PyTorch tells."""
+    held = [name for name, _ in model.module.named_buffers() if name in names]
+    if not held:
+        return ""
+    clean = _outputs(model, ())
+    try:
+        pairs = zip(_outputs(model, held), clean, strict=True)
+        unmoved = all(a.shape == b.shape and np.allclose(a, b, rtol=1e-3, atol=0, equal_nan=True) for a, b in pairs)
+    except (IndexError, RuntimeError):  # a position that leads outside its cache
+        unmoved = False
+    return "" if unmoved else f"the outputs depend on the initial value of {', '.join(held)}, which is undefined"
+
+
+def _outputs(model: Model, spoilt: Sequence[str]) -> list[np.ndarray]:
+    module = copy_of(model.module)
+    for buffer in map(module.get_buffer, spoilt):
+        if buffer.is_floating_point():
+            buffer.fill_(_LEFTOVER)
+        else:
+            buffer.copy_(~buffer if buffer.dtype == torch.bool else buffer + 1)
+    torch.manual_seed(0)
+    return [value.array for inputs in fresh(model.inputs) for value in call_module(module, inputs)]
