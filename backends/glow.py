@@ -29,6 +29,7 @@ class GlowBackend(Backend):
     packages = ("torch",)
     emulated = True
     native_kernels = True
+    cacheable = True
     emulation_note = (
         "The fusion is Glow's algorithm, with Glow's list of supported operators. The kernels are not Glow's: "
         "groups run on the TorchScript interpreter, or compiled by Inductor."

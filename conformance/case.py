@@ -52,7 +52,8 @@ class Case:
     nonfinite   has NaN or infinity; not run at a quantized precision
     float32     its values need float32's range or resolution; run at fp32 only
     unquantized has nothing that a quantizer could represent; not run at a quantized precision
-    model       a whole model: it has no subject, is run even if nothing is delegated, and has no SQNR floor
+    model       a whole model: it has no subject, is run even if nothing is delegated, and has the low SQNR floor
+    random      its subject is a random operator, so the range of its values is all that is asked
     """
 
     id: str
@@ -62,10 +63,15 @@ class Case:
     level: Level = "standard"
     core: bool = True  # whether the standard level keeps it where lowering is dear
     packable: bool = False  # stateless and with three calls, so it can share a program with others
+    in_pieces: bool = False  # the harness cuts the model between its layers
 
     def __post_init__(self) -> None:
         if "model" not in self.tags and not _ID.fullmatch(self.id):
             raise ValueError(f"the case id {self.id!r} may hold only letters, digits and _ . / + -")
+
+    @property
+    def is_whole_model(self) -> bool:
+        return "model" in self.tags and not self.in_pieces
 
     def model(self, seed: int) -> Model:
         # numpy's generators give the same numbers on every instruction set; torch's do not.

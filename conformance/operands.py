@@ -36,7 +36,7 @@ class Operand:
     """A tensor that is yet to be drawn. Each method gives a changed copy."""
 
     shape: tuple[int | Dynamic, ...]
-    role: Literal["input", "parameter", "buffer"]
+    role: Literal["input", "parameter", "buffer", "statistic"]
     draw: Draw
     dtype: torch.dtype = torch.float32
     layout: torch.memory_format = torch.contiguous_format

@@ -4,7 +4,7 @@ import functools
 import importlib
 import sys
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edge_cts.backends.base import ExportSetting
@@ -22,9 +22,11 @@ class Address:
     module: str | None = CATALOGUE
     model: str | None = None  # as given to `check`
     settings: tuple[ExportSetting, ...] = ()  # for that model, beyond those that it states
+    in_pieces: bool = False
 
     def case(self) -> Case:
-        return users_case(self.model, self.settings) if self.model else cases_in(str(self.module))[self.id]
+        case = users_case(self.model, self.settings) if self.model else cases_in(str(self.module))[self.id]
+        return replace(case, in_pieces=True) if self.in_pieces else case
 
 
 @functools.cache

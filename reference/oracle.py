@@ -5,8 +5,8 @@ operators whose meaning depends on the dtype. They run at the dtype that the gra
 """
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, cast
 
 import torch
 from torch.export import ExportedProgram
@@ -38,70 +38,87 @@ class Oracle:
     """Calls a program as a backend does: flat inputs, updated in place; flat outputs; state kept between calls.
 
     With `rounding`, each operator's result is rounded to that dtype, which imitates eager PyTorch at a precision
-    that it was not run at. After a call, `operands` holds the arguments of the `watched` nodes.
+    that it was not run at.
     """
 
-    def __init__(
-        self, program: ExportedProgram, rounding: torch.dtype | None = None, watched: Collection[Node] = ()
-    ) -> None:
+    def __init__(self, program: ExportedProgram, rounding: torch.dtype | None = None) -> None:
         self._specs = program.graph_signature.input_specs
-        held = {**program.state_dict, **program.constants}
-        # Tied weights and aliased buffers stay one tensor.
-        copies = {id(value): widened(value) for value in held.values() if isinstance(value, torch.Tensor)}
-        self.state: dict[str, Any] = {name: copies.get(id(value), value) for name, value in held.items()}
-        self._interpreter = _WideInterpreter(program.graph_module, rounding, watched)
-        self.operands = self._interpreter.operands
+        self.state = widened_state({**program.state_dict, **program.constants})
+        self._interpreter = _WideInterpreter(program.graph_module, rounding)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         given = iter(inputs)
         values = [next(given) if s.kind is InputKind.USER_INPUT else self.state[str(s.target)] for s in self._specs]
-        with torch.no_grad(), _default_dtype(torch.float64):
+        with in_float64():
             outputs = self._interpreter.run(*values, enable_io_processing=False)
         return list(tree_map_only(torch.Tensor, torch.clone, outputs))
 
 
+def widened_state(held: Mapping[str, Any]) -> dict[str, Any]:
+    """Tied weights and aliased buffers stay one tensor."""
+    tensors = {id(value): value for value in held.values() if isinstance(value, torch.Tensor)}
+    copies = {key: widened(tensor) for key, tensor in tensors.items()}
+    return {name: copies.get(id(value), value) for name, value in held.items()}
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    with torch.no_grad(), _default_dtype(torch.float64):
+        yield
+
+
+def as_function(module: GraphModule, rounding: torch.dtype | None = None) -> Callable[..., Any]:
+    """A nested graph, as the operand of cond or map."""
+    return lambda *args: _WideInterpreter(module, rounding).run(*args, enable_io_processing=False)
+
+
+def evaluate(node: Node, value_of: Callable[[Node], Any]) -> Any:
+    """One call of a function or an operator, on wide values. Call it inside `in_float64`."""
+    target: Any = node.target
+    op = str(target)
+    if op == "aten._assert_tensor_metadata.default":
+        return None
+    if isinstance(target, torch._ops.OpOverload) and _needs_declared_dtype(node):
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda each: _as_declared(each, value_of(each)))
+        with _default_dtype(torch.float32):
+            return tree_map_only(torch.Tensor, widened, target(*args, **kwargs))
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), value_of)
+    if target is torch.ops.higher_order.cond:
+        condition, if_true, if_false, operands = cast(Any, args)
+        return (if_true if condition else if_false)(*operands)
+    if base_name(op) == "rms_norm" and (len(args) < 4 or args[3] is None):
+        args = (*(*args, None)[:3], torch.finfo(torch.promote_types(declared_dtype(node), torch.float32)).eps)
+    args = tuple(wide(each) if isinstance(each, torch.dtype) else each for each in args)
+    return target(*args, **{name: wide(e) if isinstance(e, torch.dtype) else e for name, e in kwargs.items()})
+
+
 class _WideInterpreter(Interpreter):
-    def __init__(self, module: GraphModule, rounding: torch.dtype | None, watched: Collection[Node]) -> None:
+    def __init__(self, module: GraphModule, rounding: torch.dtype | None) -> None:
         super().__init__(module)
         self.extra_traceback = False
-        self.rounding, self.watched = rounding, watched
-        self.operands: dict[Node, tuple[Any, Any]] = {}
+        self.rounding = rounding
 
     def run_node(self, n: Node) -> Any:
         if n.op == "get_attr" and isinstance(nested := self.fetch_attr(str(n.target)), GraphModule):
-            return lambda *args: _WideInterpreter(nested, self.rounding, ()).run(*args, enable_io_processing=False)
+            return as_function(nested, self.rounding)
         if not isinstance(n.target, torch._ops.OperatorBase):
             return super().run_node(n)
-        op = str(n.target)
-        if op == "aten._assert_tensor_metadata.default":
-            return None
-        args, kwargs = self.fetch_args_kwargs_from_env(n)
-        if n in self.watched:
-            self.operands[n] = args, kwargs
-        if n.target is torch.ops.higher_order.cond:
-            return args[1 if args[0] else 2](*args[3])
-        if _needs_declared_dtype(n):
-            return self._run_as_declared(n, n.target)
-        if base_name(op) == "rms_norm" and (len(args) < 4 or args[3] is None):
-            args = (*(*args, None)[:3], torch.finfo(torch.promote_types(declared_dtype(n), torch.float32)).eps)
-        args, kwargs = tree_map_only(torch.dtype, wide, (args, kwargs))
-        result = n.target(*args, **kwargs)
+        result = evaluate(n, self.env.__getitem__)
         return result if self.rounding is None else tree_map_only(torch.Tensor, self._round_in_place, result)
-
-    def _run_as_declared(self, node: Node, op: Callable[..., Any]) -> Any:
-        def declared(source: Node) -> Any:
-            value = self.env[source]
-            return value.to(declared_dtype(source)) if isinstance(value, torch.Tensor) else value
-
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), declared)
-        with _default_dtype(torch.float32):
-            return tree_map_only(torch.Tensor, widened, op(*args, **kwargs))
 
     def _round_in_place(self, tensor: torch.Tensor) -> torch.Tensor:
         # A view is of values that are rounded already.
         if tensor.is_floating_point() and tensor._base is None:
             tensor.copy_(tensor.to(self.rounding))
         return tensor
+
+
+def _as_declared(source: Node, value: Any) -> Any:
+    if not isinstance(value, torch.Tensor) or value.dtype not in (torch.float64, torch.complex128):
+        return value
+    declared = declared_dtype(source)
+    # The nodes that a quantizer adds declare nothing.
+    return value.to(declared if wide(declared) == value.dtype else torch.float32)
 
 
 def _needs_declared_dtype(node: Node) -> bool:

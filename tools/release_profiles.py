@@ -75,7 +75,7 @@ def unjudgeable(profile: Profile) -> Iterator[str]:
             try:
                 prepared = prepare(case, type("Declaring", (_Declaring,), declared)(), precision, profile.seed)
                 subject_of(prepared)
-                doubt = prepared.expectation.doubt
+                doubt = prepared.expectation.loose
             except Exception as error:
                 doubt = repr(error)
             if doubt:

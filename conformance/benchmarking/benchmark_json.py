@@ -9,6 +9,7 @@ from typing import Any
 from pytest_benchmark.stats import Stats
 
 from edge_cts.conformance.harness.timing import Timing
+from edge_cts.reports import own_files
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import Run
 
@@ -36,7 +37,7 @@ def write_benchmarks(path: Path, run: Run, records: Sequence[Record]) -> None:
         "datetime": run.started.isoformat(),
         "version": importlib.metadata.version("pytest-benchmark"),
     }
-    path.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+    own_files.write_own(path, own_files.BENCHMARKS, (json.dumps(document, indent=1) + "\n").encode())
 
 
 def _stats(samples: Sequence[float]) -> dict[str, Any]:

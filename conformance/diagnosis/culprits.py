@@ -20,6 +20,7 @@ from edge_cts.conformance.diagnosis.stacks import Stack, stack_of_lowering
 from edge_cts.conformance.diagnosis.symptoms import Symptom
 from edge_cts.conformance.diagnosis.trials import Trials, trouble
 from edge_cts.conformance.harness import verdicts
+from edge_cts.conformance.harness.export_settings import settings_named_in
 from edge_cts.conformance.harness.isolation import Reply
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.sources import Address
@@ -36,6 +37,7 @@ class Part(StrEnum):
     LOWERING = "lowering"
     KERNEL = "kernel"
     QUANTIZER = "quantizer"
+    EXPORT = "export without"
     FALLBACK = "fallback runtime"
     UNDETERMINED = "undetermined"
 
@@ -85,6 +87,8 @@ class _Inquiry:
     def conclude(self) -> Diagnosis:
         if self.record.blame == "quantizer":
             return Diagnosis(Part.QUANTIZER, "The quantize/dequantize graph is wrong before any backend has it.")
+        if settings := settings_named_in(self.record.headline):
+            return Diagnosis(Part.EXPORT, "With that setting, this failure is gone.", settings)
         found = self._changing_pass() or self._overclaim() or self._failing_pass() or self._builder()
         found = found or (self._while_lowering() if self.in_lowering else self._while_running())
         return found or Diagnosis(Part.UNDETERMINED, self._doubts())

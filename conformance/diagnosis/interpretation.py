@@ -97,7 +97,9 @@ def _judge(captured: Captured, half: bool) -> list[LoweringFinding]:
     findings = []
     for part in lowered.parts:
         # The quantize/dequantize graph is what a lowering must keep, however poor it is.
-        outcome = pipeline.conclude(lowered, dataclasses.replace(part, quantizer_fault="", declined=""), results)
+        outcome = pipeline.conclude(
+            lowered, dataclasses.replace(part, quantizer_fault=None, accuracy=None, declined=""), results
+        )
         if outcome.verdict is Verdict.WRONG_RESULT:
             findings.append(LoweringFinding(Agreement.DIFFERS, outcome.detail.partition("\n")[0]))
         elif outcome.verdict is Verdict.INVALID:

@@ -8,7 +8,7 @@ from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.errors import first_line, root_cause
 from edge_cts.conformance.harness import stages
-from edge_cts.conformance.harness.preparation import at_precision
+from edge_cts.conformance.harness.preparation import as_checked
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.reference.equivalence import Behaviour, compare
 
@@ -94,7 +94,7 @@ def trace_passes(
     from edge_cts.backends.passes.observing import Finished, observe_passes
 
     stages.enter(Stage.PREPARE)
-    model = at_precision(case.model(seed), backend, precision)
+    model, _, _ = as_checked(case, backend, precision, seed)
     judge = _Judge()
     steps: list[PassStep] = []
     # A check of one pass must not be charged with a crash elsewhere.
@@ -117,7 +117,8 @@ def trace_passes(
     stages.enter(between_passes)
     error = ""
     try:
-        observe_passes(backend, model.module, model.inputs, model.dynamic_shapes, precision, on_pass, on_start)
+        with backend.with_settings(model.settings):
+            observe_passes(backend, model.module, model.inputs, model.dynamic_shapes, precision, on_pass, on_start)
     except Exception as failure:
         if isinstance(root_cause(failure), MemoryError) and not (steps and steps[-1].status == "raised"):
             stages.enter(Stage.JUDGE)

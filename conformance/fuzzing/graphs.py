@@ -100,7 +100,8 @@ class Graph:
                 low, high = np.quantile(drawn, (0.05, 0.95))
                 names[letter] = f"self.{letter}{value}"
                 made = f"data({len(weights) + 2}, {operand.sizes()}, {low:.2g}, {high:.2g})"
-                weights.append(f"{names[letter]} = torch.nn.Parameter({made}, requires_grad=False)")
+                held = f"Buffer({made})" if operand.role == "statistic" else f"Parameter({made}, requires_grad=False)"
+                weights.append(f"{names[letter]} = torch.nn.{held}")
             lines.append(f"v{value} = " + re.sub(r"\b[xabcd]\b", lambda name, to=names: to[name[0]], layer.source))  # type: ignore[misc]
         used = {source for step in self.steps for source in step.sources} - self.also_returned
         return _TEMPLATE.format(

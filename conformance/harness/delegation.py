@@ -1,16 +1,17 @@
 """Whether a backend took the operators that a case is about."""
 
-import operator
 from collections.abc import Sequence
 
 import torch
 
 from edge_cts.backends.base import Node
+from edge_cts.conformance.errors import InvalidCase
 from edge_cts.conformance.harness.preparation import Prepared
 from edge_cts.reference.graphs import base_name, is_quantize_or_dequantize
-from edge_cts.reference.judging.operators import MOVEMENT
+from edge_cts.reference.judging.operators import ACTIVATIONS, MOVEMENT
+from edge_cts.reference.judging.quantized import ends_quantized, is_dequantize, runs_in_integers
+from edge_cts.reference.judging.quantizer import is_constant
 
-_FUSED_ACTIVATIONS = {"relu", "relu6", "hardtanh", "clamp"}
 # What a decomposition leaves beside the operator proper: copies, and constants for its scalars.
 _INCIDENTAL = MOVEMENT | {"full", "full_like", "scalar_tensor", "arange", "zeros", "ones"}
 
@@ -18,7 +19,7 @@ _INCIDENTAL = MOVEMENT | {"full", "full_like", "scalar_tensor", "arange", "zeros
 def subject_of(prepared: Prepared) -> list[str]:
     names = list(dict.fromkeys(map(base_name, prepared.ops)))
     if absent := [name for name in prepared.case.subject if name not in names]:
-        raise ValueError(f"the subject {absent[0]} is not among the exported operators: {', '.join(names)}")
+        raise InvalidCase(f"the subject {absent[0]} is not among the exported operators: {', '.join(names)}")
     return list(prepared.case.subject) or [name for name in names if name not in _INCIDENTAL] or names
 
 
@@ -49,24 +50,9 @@ def _essential(nodes: Sequence[Node], otherwise: Sequence[Node]) -> Sequence[Nod
 
 
 def _is_quantized(node: torch.fx.Node) -> bool:
-    """Reading a dequantized value is not enough: so does a float operator that follows a quantized one."""
     if is_quantize_or_dequantize(str(node.target)):
         return False
     sources = node.all_input_nodes
-    dequantized = sum("dequantize" in str(source.target) for source in sources)
-    if _is_activation(node) and not dequantized:
-        return _is_quantized(sources[0]) and _ends_quantized(node)
-    weighted = any("dequantize" in str(s.target) and s.all_input_nodes[0].op == "get_attr" for s in sources[1:])
-    return bool(dequantized) and (weighted or _ends_quantized(node))
-
-
-def _ends_quantized(node: torch.fx.Node) -> bool:
-    def quantizes(user: torch.fx.Node) -> bool:
-        passes_on = _is_activation(user) or user.target is operator.getitem
-        return ".quantize_" in str(user.target) or (passes_on and _ends_quantized(user))
-
-    return any(map(quantizes, node.users))
-
-
-def _is_activation(node: torch.fx.Node) -> bool:
-    return base_name(str(node.target)) in _FUSED_ACTIVATIONS
+    if base_name(str(node.target)) in ACTIVATIONS and not any(map(is_dequantize, sources)):
+        return _is_quantized(sources[0]) and ends_quantized(node)
+    return runs_in_integers(node) or any(is_dequantize(source) and is_constant(source) for source in sources[1:])

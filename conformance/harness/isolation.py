@@ -28,6 +28,9 @@ POLL_SECONDS = 0.05
 OVER_MEMORY = "the process was stopped for using more than"  # as the device runner says it too
 
 
+JUDGING_PATIENCE = 10  # times the limit on seconds
+
+
 @dataclass(frozen=True)
 class Limits:
     seconds: float = 120

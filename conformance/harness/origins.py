@@ -7,7 +7,7 @@ from edge_cts.backends.base import Inexpressible
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.errors import InvalidCase, root_cause
 from edge_cts.conformance.harness.stages import Stage
-from edge_cts.reference.judging.rules import OracleDisagrees
+from edge_cts.reference.judging.expected import OracleDisagrees
 
 _REFERENCE, _ADAPTERS = "edge_cts.reference.", "edge_cts.backends."
 _HARNESS = tuple(

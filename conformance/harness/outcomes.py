@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from edge_cts.conformance.checks import Check, Outcome
-from edge_cts.conformance.harness.pipeline import Lowered, Part
+from edge_cts.conformance.harness.parts import Part
+from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.records import Kind, Record, Verdict
 

@@ -14,46 +14,27 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from edge_cts.backends.base import Backend, Node, Program, Runnable
+from edge_cts.backends.base import Backend, Program, Runnable
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.checks import Outcome
+from edge_cts.conformance.errors import first_line
 from edge_cts.conformance.harness import delegation, stages
 from edge_cts.conformance.harness.adapters import arithmetic_of, chosen_adapter
-from edge_cts.conformance.harness.preparation import Prepared, fresh, prepare
-from edge_cts.conformance.harness.quantized_run import QuantizedRun, run_quantized
+from edge_cts.conformance.harness.parts import Part, with_delegation, with_proof, with_quantization
+from edge_cts.conformance.harness.preparation import fresh, prepare
+from edge_cts.conformance.harness.quantized_run import (
+    GraphCannotRun,
+    run_quantized,
+)
 from edge_cts.conformance.harness.stages import Stage
+from edge_cts.conformance.harness.undefined_state import undefined_reads
 from edge_cts.conformance.operands import with_arity
-from edge_cts.reference.graphs import module_path
 from edge_cts.reference.judging.compare import judge
-from edge_cts.reference.judging.expected import Expectation, Results, Value
-from edge_cts.reference.judging.quantized import SQNR_FLOOR_DB, expect_quantized
+from edge_cts.reference.judging.expected import Results, Value
 from edge_cts.reference.precision import is_quantized
 from edge_cts.reports.records import Verdict
 
 _SHOWN_FAULTS = 4
-
-
-@dataclass(frozen=True)
-class Part:
-    """One case's share of a program, and what is expected of it."""
-
-    id: str
-    ops: list[str]
-    nodes: list[Node]
-    inputs: range  # positions among the program's flat inputs
-    outputs: range
-    expectation: Expectation
-    declined: str = ""  # why a right result is no pass
-    must_run: bool = True
-    quantizer_fault: str = ""
-    stateful: bool = False  # its calls update buffers or parameters
-
-    @property
-    def delegated(self) -> float:
-        return sum(node.delegated for node in self.nodes) / max(len(self.nodes), 1)
-
-    def outcome(self, verdict: Verdict, detail: str = "", **fields: Any) -> Outcome:
-        return Outcome(verdict, detail, self.ops, self.delegated, **fields)
 
 
 @dataclass(frozen=True)
@@ -84,7 +65,15 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
 
     inputs = _ranges([len(tree_leaves(each.model.inputs[0])) for each in prepared])
     outputs = _ranges([len(e.expectation.calls[0]) - len(e.expectation.updated_inputs) for e in prepared])
-    quantized = program.quantized and run_quantized(program.quantized, model, arithmetic_of(backend, precision))
+    updated = [span[at] for each, span in zip(prepared, inputs, strict=True) for at in each.expectation.updated_inputs]
+    calls = [tree_leaves(inputs) for inputs in model.inputs]
+    quantized, broken = None, None
+    try:
+        if program.quantized:
+            quantized = run_quantized(program.quantized, model, updated, arithmetic_of(backend, precision))
+    except GraphCannotRun as error:
+        why = f"the quantized graph cannot run: {first_line(error.__cause__ or error)}"
+        broken = Outcome(Verdict.LOWERING_ERROR, why)
     parts = []
     for index, (each, subject) in enumerate(zip(prepared, subjects, strict=True)):
         prefix = "" if len(cases) == 1 else f"parts.{index}."
@@ -93,10 +82,11 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         nodes = [n for n in nodes if n.module is not None or not prefix or not n.delegated]
         spans = inputs[index], outputs[index]
         part = Part(each.case.id, each.ops, nodes, *spans, each.expectation, stateful=bool(each.updated_state))
-        part = _with_delegation(part, each, subject) if backend.delegates else part
-        part = _with_quantization(part, each, subject, quantized, prefix, precision) if quantized else part
-        parts.append(_with_doubt(part, each.untried))
-    calls = [tree_leaves(inputs) for inputs in model.inputs]
+        part = dataclasses.replace(part, state_fault=undefined_reads(each.model, program.undefined_state))
+        part = with_delegation(part, each, subject) if backend.delegates else part
+        part = with_quantization(part, each, subject, quantized, prefix, calls[0], precision) if quantized else part
+        part = with_proof(part, each, precision)
+        parts.append(dataclasses.replace(part, quantizer_fault=broken, must_run=True) if broken else part)
     return Lowered(dataclasses.replace(program, quantized=None), calls, parts, seconds)
 
 
@@ -114,17 +104,23 @@ def call_program(runnable: Runnable, calls: Sequence[Sequence[Any]]) -> Results:
 
 def conclude(lowered: Lowered, part: Part, results: Results) -> Outcome:
     """Judge one part of a program by what the program gave."""
-    judgement = judge(part.expectation, _share(part, results, len(lowered.calls[0]), len(lowered.parts) == 1))
-    faults = judgement.faults or _overwritten_inputs(lowered, part, results)
-    metrics = part.expectation.metrics | judgement.metrics
-    if part.quantizer_fault:
-        return part.outcome(Verdict.WRONG_RESULT, part.quantizer_fault, blame="quantizer", metrics=metrics)
+    own = _share(part, results, len(lowered.calls[0]), len(lowered.parts) == 1)
+    judgement = judge(part.expectation, own)
+    faults, metrics = judgement.faults or _overwritten_inputs(lowered, part, results), judgement.metrics
+    faults = [part.state_fault] if part.state_fault else faults
+    if part.accuracy and (sqnr := part.accuracy.sqnr_db(own)) < math.inf:
+        metrics = {"sqnr_db": sqnr, **metrics}
+    if found := part.quantizer_fault:
+        return part.outcome(found.verdict, found.detail, blame="quantizer", metrics=metrics)
     if faults:
         return part.outcome(Verdict.WRONG_RESULT, "\n".join(faults[:_SHOWN_FAULTS]), metrics=metrics)
+    # The program is faithful to its graph, so what ruined it is the quantizer.
+    if part.accuracy and (ruin := part.accuracy.ruin(own)):
+        return part.outcome(Verdict.WRONG_RESULT, ruin, blame="quantizer", metrics=metrics)
     if part.declined:
         return part.outcome(Verdict.DECLINED, part.declined, metrics=metrics)
-    if part.expectation.doubt:
-        return part.outcome(Verdict.INVALID, part.expectation.doubt, metrics=metrics)
+    if doubt := part.unproven or judgement.doubt or ("" if part.right_in_pieces else part.expectation.loose):
+        return part.outcome(Verdict.INVALID, doubt, metrics=metrics)
     return part.outcome(Verdict.PASS, metrics=metrics)
 
 
@@ -182,41 +178,3 @@ def _overwritten_inputs(lowered: Lowered, part: Part, results: Results) -> list[
         if position not in part.expectation.updated_inputs
         and Value.of(inputs[flat]).array.tobytes() != values[flat - len(inputs)].array.tobytes()
     ]
-
-
-def _with_doubt(part: Part, doubt: str) -> Part:
-    doubts = "; ".join(filter(None, (part.expectation.doubt, doubt)))
-    return dataclasses.replace(part, expectation=dataclasses.replace(part.expectation, doubt=doubts))
-
-
-def _with_delegation(part: Part, prepared: Prepared, subject: Sequence[str]) -> Part:
-    whole_model = "model" in prepared.case.tags
-    if not part.delegated:
-        return dataclasses.replace(part, declined="nothing was delegated", must_run=whole_model)
-    outside = [] if whole_model else delegation.left_outside(subject, part.nodes)
-    return dataclasses.replace(part, declined=f"not delegated: {', '.join(outside)}") if outside else part
-
-
-def _with_quantization(
-    part: Part, prepared: Prepared, subject: Sequence[str], run: QuantizedRun, prefix: str, precision: str
-) -> Part:
-    graph, updated_state = run.graph, run.updated_state
-    returned = tree_leaves(graph.output_node().args[0])
-    own = [*returned[part.outputs.start : part.outputs.stop], *[None] * len(part.expectation.updated_inputs)]
-    input_count = len(run.results[0]) - len(returned)
-    share, *nudged = (_share(part, results, input_count, alone=False) for results in (run.results, *run.nudged))
-    expectation = expect_quantized(own, share, part.expectation, nudged)
-
-    whole_model = "model" in prepared.case.tags
-    in_float = delegation.left_in_float(subject, [n for n in graph.nodes if f"{module_path(n)}.".startswith(prefix)])
-    nothing_quantized = len(in_float) == len(subject)
-    declined = f"not quantized: {', '.join(in_float)}" if nothing_quantized or (in_float and not whole_model) else ""
-    sqnr, floor, fault = expectation.metrics.get("sqnr_db", math.inf), SQNR_FLOOR_DB[precision], ""
-    if lost := [name for name in prepared.updated_state if prefix + name not in updated_state]:
-        fault = f"the model updates {', '.join(lost)}, and its quantized graph no longer does"
-    elif sqnr < floor and not whole_model:
-        fault = f"the quantized graph has an SQNR of {sqnr:.1f} dB against float; the floor is {floor:.0f} dB"
-    must_run = part.must_run or bool(fault)
-    return dataclasses.replace(
-        part, expectation=expectation, declined=part.declined or declined, quantizer_fault=fault, must_run=must_run
-    )

@@ -1,6 +1,5 @@
 """The suite's own work on a case, done before any backend sees it: export, eager PyTorch and the oracle."""
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -12,13 +11,16 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from edge_cts.backends.base import Backend, Inexpressible
-from edge_cts.conformance.case import Case, Model
+from edge_cts.conformance.case import Case, Model, copy_of
+from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.adapters import arithmetic_of
 from edge_cts.conformance.other_inputs.calls import other_calls
 from edge_cts.conformance.prequantized import has_quantized_operators, may_be_quantized, unwrap_subclasses
 from edge_cts.reference.graphs import operators
 from edge_cts.reference.judging.expected import Expectation, Value
-from edge_cts.reference.judging.rules import draws_random_numbers, expect
+from edge_cts.reference.judging.pieces import cut
+from edge_cts.reference.judging.randomness import draws_random_numbers
+from edge_cts.reference.judging.rules import expect
 from edge_cts.reference.precision import is_quantized
 
 
@@ -115,13 +117,19 @@ def as_checked(case: Case, backend: Backend, precision: str, seed: int) -> tuple
 
 
 def prepare(case: Case, backend: Backend, precision: str, seed: int) -> Prepared:
-    model, exported, untried = as_checked(case, backend, precision, seed)
+    names: list[str] = []
+    if case.in_pieces:
+        model, names = _in_pieces(at_precision(case.model(seed), backend, precision), backend, precision, seed)
+        exported, untried = export(model), ""
+    else:
+        model, exported, untried = as_checked(case, backend, precision, seed)
     torch.manual_seed(seed)
     random = draws_random_numbers(exported, tree_leaves(model.inputs[0]))
     # Some defects show only in a second call; a random operator's, only in one with the same inputs.
-    calls = [*model.inputs, model.inputs[-1]] if random or len(model.inputs) == 1 else list(model.inputs)
+    repeats = random or (len(model.inputs) == 1 and not case.in_pieces)
+    calls = [*model.inputs, model.inputs[-1]] if repeats else list(model.inputs)
 
-    eager = copy.deepcopy(model.module)
+    eager = copy_of(model.module)
     state = dict([*eager.named_parameters(), *eager.named_buffers()])
     versions = {name: tensor._version for name, tensor in state.items()}
     given = [fresh(inputs) for inputs in calls]
@@ -132,11 +140,22 @@ def prepare(case: Case, backend: Backend, precision: str, seed: int) -> Prepared
     results = [[*values, *updated_values(inputs, updated)] for values, inputs in zip(outputs, given, strict=True)]
 
     flat_calls = [tree_leaves(inputs) for inputs in calls]
-    expectation = expect(exported, flat_calls, results, updated, arithmetic_of(backend, precision), random)
+    with stages.judging():
+        expectation = expect(exported, flat_calls, results, updated, arithmetic_of(backend, precision))
+    expectation = dataclasses.replace(expectation, names=names)
     left = dict([*eager.named_parameters(), *eager.named_buffers()])
     updated_state = [name for name, x in state.items() if x._version != versions[name] or left.get(name, x) is not x]
     model = dataclasses.replace(model, inputs=calls)
     return Prepared(case, model, exported, operators(exported.graph_module), expectation, updated_state, untried)
+
+
+def _in_pieces(model: Model, backend: Backend, precision: str, seed: int) -> tuple[Model, list[str]]:
+    """On the first inputs alone. A quantizer that is calibrated on them sees the values that it saw in the whole."""
+    whole = export(dataclasses.replace(model, dynamic_shapes=None)).module(check_guards=False)
+    torch.manual_seed(seed)
+    pieces = cut(whole, tree_leaves(model.inputs[0]))
+    inputs = tree_map_only(torch.Tensor, arithmetic_of(backend, precision).rounded, pieces.inputs)
+    return Model(pieces.module, [inputs], settings=model.settings), pieces.names
 
 
 def call_module(module: Callable[..., Any], inputs: Sequence[Any]) -> list[Value]:

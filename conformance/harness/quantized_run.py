@@ -1,45 +1,108 @@
-"""Runs a backend's quantize/dequantize graph, which is what its quantized program is held against."""
+"""A quantized program is held against its quantize/dequantize graph, and that graph and the program against float."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch.fx import Graph, GraphModule
+from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
 from edge_cts.conformance.case import Model
-from edge_cts.conformance.harness.preparation import call_module, fresh, updated_values
-from edge_cts.reference.judging.expected import Results
-from edge_cts.reference.judging.quantized import has_lone_operator, tie_margins
+from edge_cts.conformance.harness.preparation import Prepared, call_module, fresh, updated_values
+from edge_cts.reference.judging import quantizer
+from edge_cts.reference.judging.expected import Expectation, Results, Value
+from edge_cts.reference.judging.rules import expect_quantized
 from edge_cts.reference.precision import Arithmetic
+
+
+class GraphCannotRun(Exception):
+    """The quantizer's fault."""
 
 
 @dataclass(frozen=True)
 class QuantizedRun:
-    graph: Graph
-    results: Results  # for each call, the outputs and then every input as the call left it
-    nudged: list[Results]  # the same, with near ties in the inputs decided upwards and downwards
+    module: GraphModule
+    results: Results  # for each call, the outputs and then the inputs that the model updates
+    expectation: Expectation
     updated_state: set[str]  # the buffers and parameters that the calls change
 
 
-def run_quantized(module: GraphModule, model: Model, arithmetic: Arithmetic) -> QuantizedRun:
+@dataclass(frozen=True)
+class Accuracy:
+    """What a quantized program's outputs are measured against."""
+
+    floats: quantizer.Floats
+    measured_calls: list[int]  # of a whole model: those that it was not calibrated on, if there are any
+    graph_sqnr_db: float  # of the graph itself, on the calibration inputs
+    choice_sqnr_db: float = math.inf  # of the values in the graph that an index is chosen among
+
+    @classmethod
+    def of(cls, prepared: Prepared, graph: Expectation, results: Results) -> "Accuracy":
+        floats, whole = prepared.expectation.calls, prepared.case.is_whole_model
+        inputs = [[Value.of(each).array.tobytes() for each in tree_leaves(call)] for call in prepared.model.inputs]
+        calls = ([call for call, given in enumerate(inputs) if given != inputs[0]] or [0]) if whole else []
+        scores = [
+            (dataclasses.replace(exact, value=Value(exact.candidates.values, "")), Value(rule.candidates.values, ""))
+            for call in calls
+            for exact, rule in zip(floats[call], graph.calls[call], strict=True)
+            if exact.candidates and rule.candidates
+        ]
+        of_choices = quantizer.sqnr_db([[exact] for exact, _ in scores], [[got] for _, got in scores], by_origin=False)
+        return cls(floats, calls, quantizer.sqnr_db(floats[:1], results[:1], by_origin=False), of_choices)
+
+    def sqnr_db(self, results: Results) -> float:
+        if not self.measured_calls:
+            return self.graph_sqnr_db
+        floats, got = [self.floats[at] for at in self.measured_calls], [results[at] for at in self.measured_calls]
+        return min(quantizer.sqnr_db(floats, got, by_origin=True), self.choice_sqnr_db)
+
+    def ruin(self, results: Results) -> str:
+        """Why the program's outputs are of no use, whoever is at fault."""
+        if lost := quantizer.lost_finiteness(self.floats, results):
+            return lost
+        if not self.measured_calls or (sqnr := self.sqnr_db(results)) >= quantizer.MODEL_FLOOR_DB:
+            return ""
+        inputs = "its calibration inputs" if self.measured_calls == [0] else "inputs that it was not calibrated on"
+        floor = quantizer.MODEL_FLOOR_DB
+        return f"the program has an SQNR of {sqnr:.1f} dB against float, on {inputs}; the floor is {floor:.0f} dB"
+
+
+def run_quantized(module: GraphModule, model: Model, updated: list[int], arithmetic: Arithmetic) -> QuantizedRun:
+    """`updated` holds the positions of the flat inputs that the model updates."""
     state = dict([*module.named_parameters(), *module.named_buffers()])
-    versions = {name: tensor._version for name, tensor in state.items()}
-    results = _calls(module, model)
-    updated = {name for name, tensor in state.items() if tensor._version != versions[name]}
-    # A graph with state cannot be run again, and only the rule for one operator has a use for it.
-    signs = (1, -1) if not updated and has_lone_operator(module.graph) else ()
-    margins = tie_margins(module.graph, arithmetic)
-    nudged = [_calls(module, model, [sign * margin for margin in margins]) for sign in signs]
-    return QuantizedRun(module.graph, results, nudged, updated)
+    before = {name: (tensor._version, tensor.detach().clone()) for name, tensor in state.items()}
+    try:
+        results = [[*call_module(module, given), *updated_values(given, updated)] for given in fresh(model.inputs)]
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise GraphCannotRun from error
+    changed = {name for name, tensor in state.items() if tensor._version != before[name][0]}
+    with torch.no_grad():
+        for name in changed:
+            state[name].copy_(before[name][1])
+    calls = [tree_leaves(inputs) for inputs in model.inputs]
+    return QuantizedRun(module, results, expect_quantized(module, calls, results, updated, arithmetic), changed)
 
 
-def _calls(module: GraphModule, model: Model, shifts: Sequence[float] = ()) -> Results:
-    results = []
-    for inputs in fresh(model.inputs):
-        flat = tree_leaves(inputs)
-        for value, shift in zip(flat, shifts, strict=False):
-            if shift and isinstance(value, torch.Tensor):
-                value.add_(shift)
-        results.append([*call_module(module, inputs), *updated_values(inputs, range(len(flat)))])
-    return results
+def quantizer_fault(
+    prepared: Prepared,
+    run: QuantizedRun,
+    nodes: Sequence[torch.fx.Node],
+    prefix: str,
+    inputs: Sequence[object],
+    accuracy: Accuracy,
+    precision: str,
+) -> str:
+    """What is wrong with the graph itself. `nodes` and `prefix` are this case's share of it."""
+    if lost := [name for name in prepared.updated_state if prefix + name not in run.updated_state]:
+        return f"the model updates {', '.join(lost)}, and its quantized graph no longer does"
+    if "model" in prepared.case.tags:
+        return ""
+    if (sqnr := accuracy.graph_sqnr_db) < (floor := quantizer.SQNR_FLOOR_DB[precision]):
+        return f"the quantized graph has an SQNR of {sqnr:.1f} dB against float; the floor is {floor:.0f} dB"
+    weights = [*prepared.exported.state_dict.values(), *prepared.exported.constants.values()]
+    tensors = [each for each in weights if isinstance(each, torch.Tensor)]
+    return quantizer.missing_bits(run.module, nodes, inputs, tensors, precision)

@@ -11,10 +11,11 @@ from edge_cts.backends.base import Unavailable
 from edge_cts.conformance.benchmarking.measuring import measure_one
 from edge_cts.conformance.checks import Check, Outcome
 from edge_cts.conformance.errors import SuiteError, UsageError, own_work
-from edge_cts.conformance.harness import pipeline, verdicts
+from edge_cts.conformance.harness import in_pieces, pipeline, verdicts
 from edge_cts.conformance.harness.adapters import BackendSpec, run_with
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.devices import DeviceProcess, Devices
+from edge_cts.conformance.harness.export_settings import with_needed_settings
 from edge_cts.conformance.harness.isolation import Reply
 from edge_cts.conformance.harness.outcomes import (
     Attempt,
@@ -34,7 +35,7 @@ from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.harness.timing import Timing
 from edge_cts.conformance.sources import CATALOGUE, Address
 from edge_cts.reference.judging.expected import Results
-from edge_cts.reports.records import Record, Verdict
+from edge_cts.reports.records import ARRIVED_QUANTIZED, Record, Verdict
 from edge_cts.reports.runs import TargetInfo
 
 __all__ = ["Attempt", "Runner"]
@@ -155,6 +156,14 @@ class Runner:
 
     def attempt(self, address: Address, process: BackendProcess, precision: str, target: str = HOST) -> Attempt:
         """One case, alone. If it fails, it has failed in a process that ran nothing else. May raise SuiteError."""
+        whole = self._alone(address, process, precision, target)
+        if not in_pieces.is_due(whole):
+            return whole
+        pieces = self._alone(dataclasses.replace(address, in_pieces=True), process, precision, target)
+        with own_work("judging the case"):
+            return in_pieces.combined(whole, pieces)
+
+    def _alone(self, address: Address, process: BackendProcess, precision: str, target: str) -> Attempt:
         lowering = self._lower(process, precision, target, [address])
         if not lowering.ok:
             return self._excused(
@@ -189,8 +198,8 @@ class Runner:
         """`together` holds the cases whose shared program the attempt is of, if the failure needs them."""
         process, outcome = self.process(backend), attempt.outcome
         tags = address.case().tags
+        part = attempt.lowered.parts[0] if attempt.lowered else None
         if outcome.verdict.failed:
-            part = attempt.lowered.parts[0] if attempt.lowered else None
             outcome = self._blamed(address, process, precision, target, attempt, together)
             if (part is None or part.declined) and outcome.blame == "fallback" and not ("model" in tags or together):
                 why = part.declined if part else "not lowered"
@@ -198,6 +207,9 @@ class Runner:
                 outcome = dataclasses.replace(outcome, verdict=Verdict.DECLINED, detail=note)
             elif part and process.info.delegates:
                 outcome = dataclasses.replace(outcome, detail=with_delegation(outcome.detail, part))
+            retry = partial(self.attempt, process=process, precision=precision, target=target)
+            heeded = process.info.catalogue_settings
+            outcome = with_needed_settings(address, outcome, part, heeded, lambda other: retry(other).outcome)
         repeated, choice = address, ["--precision", precision, *self.settings.target_options(target)]
         if together:
             ids = [each.id for each in together]
@@ -213,7 +225,7 @@ class Runner:
             target=target,
             backend_options=process.info.options,
             emulated=self.emulated(process, target),
-            tags=sorted(tags),
+            tags=sorted([*tags, ARRIVED_QUANTIZED] if part and part.arrived_quantized else tags),
             command=self.settings.command(repeated, backend, process.info.options, *choice),
             cached=attempt.cached,
         )

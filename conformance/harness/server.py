@@ -18,9 +18,17 @@ from typing import Any
 import psutil
 
 from edge_cts.conformance.harness import dependencies
-from edge_cts.conformance.harness.isolation import OVER_MEMORY, POLL_SECONDS, Limits, Reply, attempt, describe_exit
+from edge_cts.conformance.harness.isolation import (
+    JUDGING_PATIENCE,
+    OVER_MEMORY,
+    POLL_SECONDS,
+    Limits,
+    Reply,
+    attempt,
+    describe_exit,
+)
 from edge_cts.conformance.harness.output import OutputPipe
-from edge_cts.conformance.harness.stages import Listener
+from edge_cts.conformance.harness.stages import Listener, Stage
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
 
@@ -97,6 +105,10 @@ def _watch(child: Any, messages: Connection, output: OutputPipe, controller: Con
             else:
                 if isinstance(message, Reply):
                     return message
+                if (progress.stage is Stage.JUDGE) != (message[0] is Stage.JUDGE):
+                    # Working out bounds takes many runs of the model, and none of that time is the backend's.
+                    patience = JUDGING_PATIENCE if message[0] is Stage.JUDGE else 1
+                    deadline = time.monotonic() + patience * limits.seconds
                 progress.stage = message[0]
                 progress.facts |= message[1]
                 continue

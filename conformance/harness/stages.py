@@ -1,6 +1,7 @@
 """A child says what it is about to do, so that an exception, a crash or a hang is charged to the right party."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import Any
 
@@ -16,12 +17,24 @@ class Stage(StrEnum):
 
 Listener = Callable[[Stage | None, dict[str, Any]], None]
 _listener: Listener | None = None
+_stage = Stage.PREPARE
 
 
 def enter(stage: Stage, **facts: Any) -> None:
     """Start a stage. `facts` are record fields, such as `ops`, that must outlive a crash."""
+    global _stage
+    _stage = stage
     if _listener is not None:
         _listener(stage, facts)
+
+
+@contextlib.contextmanager
+def judging() -> Iterator[None]:
+    """For the judge's work within another stage. What it raises is left in the judge's."""
+    outer = _stage
+    enter(Stage.JUDGE)
+    yield
+    enter(outer)
 
 
 def note(**facts: Any) -> None:

@@ -5,7 +5,7 @@ import re
 from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.errors import SuiteError, own_work
 from edge_cts.conformance.harness.agreement import same_values
-from edge_cts.conformance.harness.isolation import OVER_MEMORY, Limits, Reply
+from edge_cts.conformance.harness.isolation import JUDGING_PATIENCE, OVER_MEMORY, Limits, Reply
 from edge_cts.conformance.harness.outcomes import Attempt
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.reports.records import Blame, Verdict
@@ -46,7 +46,8 @@ def is_the_backends(trouble: Reply) -> bool:
 
 def _own_trouble(reply: Reply, limits: Limits) -> str:
     if reply.timed_out:
-        return f"no answer within {limits.seconds:g} s; raise --case-timeout"
+        seconds = limits.seconds * (JUDGING_PATIENCE if reply.stage is Stage.JUDGE else 1)
+        return f"no answer within {seconds:g} s; raise --case-timeout"
     return f"{reply.death}; raise --case-memory" if reply.death.startswith(OVER_MEMORY) else reply.death or reply.error
 
 

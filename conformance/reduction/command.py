@@ -25,6 +25,7 @@ from edge_cts.conformance.reduction.sketch import Sketch
 from edge_cts.conformance.reduction.source import model_file, tensors_path
 from edge_cts.conformance.sources import CATALOGUE, WORKLOADS, Address, cases_in
 from edge_cts.reports.records import Record, Verdict
+from edge_cts.reports.status import Status
 from edge_cts.reports.terminal import plain, print_record
 from edge_cts.reports.text import counted
 
@@ -96,7 +97,7 @@ class Reduction:
         if not record.verdict.failed:
             why = f" ({record.headline})" if record.headline else ""
             self._say(f"{record.id} on {record.variant}: {record.verdict}{why}; nothing to reduce.")
-            return 0
+            return Status.PROVEN if record.verdict is Verdict.PASS else Status.UNPROVEN
         self._say(f"{record.id} on {record.variant}: {record.verdict}: {record.headline}")
         start = self._rewritten(Symptom.of(attempt.outcome))
         if isinstance(start, Failing):

@@ -5,16 +5,31 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_cts.reference.judging.expected import Array, Candidates, Expectation, Expected, Value, rms
+from edge_cts.reference.judging.expected import (
+    NO_POSITION,
+    Array,
+    Candidates,
+    Expectation,
+    Expected,
+    Origin,
+    Value,
+    masked,
+    rms,
+    typical,
+)
 
 _MIN_SAMPLE = 32
 _SIGMAS = 4
+_SLICE_FACTOR = 3  # on the RMS of one row or channel, whose errors may all have one cause
+_MIN_SLICE = 8
+_STEP_SLACK = 4  # among a handful of elements, one that rounds the other way would exceed any RMS
 
 
 @dataclass(frozen=True)
 class Judgement:
     faults: list[str]  # the first is the earliest
     metrics: dict[str, float]
+    doubt: str = ""  # why a result that is within its limits is still no pass
 
 
 @dataclass(frozen=True)
@@ -31,8 +46,8 @@ class _Errors:
 
     def usage(self, limit: Array | float) -> Array:
         """Each error as a multiple of its limit."""
-        used = np.abs(self.error) / self.spread(limit)
-        return np.where(self.error == 0, 0.0, np.where(np.isfinite(self.error), used, np.inf))
+        used = np.where(np.isfinite(self.error), np.abs(self.error) / self.spread(limit), np.inf)
+        return np.where((self.error == 0) | np.isposinf(limit), 0.0, used)
 
     def worst(self) -> str:
         index = np.unravel_index(np.argmax(self.usage(self.expected.bound)), self.error.shape)
@@ -40,10 +55,33 @@ class _Errors:
         return f"worst at {[int(i) for i in index]}: got {_number(got)}, expected {_number(wanted)}, bound {bound:.3g}"
 
 
+@dataclass(frozen=True)
+class _Sample:
+    """The elements of one call that come from one origin, and have a finite value, error and scale."""
+
+    call: _Errors
+    origin: Origin
+    values: Array
+    errors: Array
+    scales: Array
+    positions: Array
+
+    @classmethod
+    def of(cls, call: _Errors, number: int) -> "_Sample":
+        expected, scale = call.expected, call.spread(call.expected.scale)
+        usable = (scale > 0) & np.isfinite(scale) & np.isfinite(call.error) & np.isfinite(expected.value.array)
+        own = expected.elements_of(number) & usable
+        positions = np.flatnonzero(own) if expected.places is None else expected.places[own] & NO_POSITION
+        return cls(call, expected.origins[number], expected.value.array[own], call.error[own], scale[own], positions)
+
+    def allowed(self, count: Array | int) -> Array | float:
+        return 1 + _STEP_SLACK / np.sqrt(count) if self.origin.quantized else 1.0
+
+
 def judge(expectation: Expectation, results: Sequence[Sequence[Value]]) -> Judgement:
     if faults := list(_faults_of_form(expectation, results)):
         return Judgement(faults, {})
-    usages, measured = [0.0], []
+    usages, measured, doubts = [0.0], [], []
     with np.errstate(all="ignore"):
         for position in range(len(expectation.calls[0])):
             name = expectation.name(position)
@@ -51,21 +89,21 @@ def judge(expectation: Expectation, results: Sequence[Sequence[Value]]) -> Judge
                 _errors(f"call {call}, {name}", expected[position], got[position])
                 for call, (expected, got) in enumerate(zip(expectation.calls, results, strict=True), 1)
             ]
-            groups = [calls] if calls[0].expected.pooled else [[call] for call in calls]
-            for usage, fault in [
-                *map(_elements, calls),
-                *map(_rms, groups),
-                *map(_slope, groups),
-                *map(_offset, calls),
-            ]:
+            for usage, fault in [*map(_elements, calls), *_statistics(calls)]:
                 usages.append(usage)
                 if not usage <= 1:
                     faults.append(fault)
-            if calls[0].expected.random and np.array_equal(calls[-1].got, calls[-2].got):
+            if calls[-1].expected.random and len(calls) > 1 and np.array_equal(calls[-1].got, calls[-2].got):
                 faults.append(f"{name} is random, yet two calls with the same inputs gave the same values")
-            measured += [call for call in calls if call.got.dtype.kind == "f" and not call.expected.random]
+            calls = [call for call in calls if not any(each.random for each in call.expected.origins.values())]
+            measured += [call for call in calls if call.got.dtype.kind == "f"]
+            if any(map(_is_far, calls)) or _mostly_differs(calls):
+                doubts.append(
+                    f"{name} is far from the reference, but too ill-conditioned to tell a fault from rounding"
+                )
         metrics = {"bound_used": max(usages), **_accuracy(measured)}
-    return Judgement(faults, {name: value for name, value in metrics.items() if np.isfinite(value)})
+    finite = {name: value for name, value in metrics.items() if np.isfinite(value)}
+    return Judgement(faults, finite, doubts[0] if doubts else "")
 
 
 def _faults_of_form(expectation: Expectation, results: Sequence[Sequence[Value]]) -> Iterator[str]:
@@ -86,30 +124,31 @@ def _errors(where: str, expected: Expected, value: Value) -> _Errors:
     got, wanted = value.array, expected.value.array
     if expected.candidates is not None:
         return _Errors(where, expected, got, np.where(_valid_choices(expected.candidates, got, wanted), 0.0, 1.0))
-    if expected.held_as is not None:
-        got, wanted = (side.astype(expected.held_as).astype(np.float64) for side in (got, wanted))
     # Two large integers can differ and yet be one float64.
     error = got.astype(np.float64) - wanted
     error = np.where(np.isfinite(error), np.where(error == 0, 1.0, error), np.inf)
-    same = (got == wanted) | ((got != got) & (wanted != wanted)) | np.isposinf(expected.bound)
+    same = (got == wanted) | ((got != got) & (wanted != wanted))
+    if expected.held_as is not None:
+        rounded_alike = got.astype(expected.held_as) == wanted.astype(expected.held_as)
+        same |= rounded_alike & ~(np.abs(error) <= expected.bound)
+    if expected.alternatives is not None:
+        error = np.where((expected.alternatives == got).any(0), error, np.inf)
     return _Errors(where, expected, got, np.where(same, 0.0, error))
 
 
 def _valid_choices(candidates: Candidates, got: Array, wanted: Array) -> Array:
-    values, axis = candidates.values, -1 if candidates.axis is None else candidates.axis
-    if wanted.size == 0:
-        return np.ones(wanted.shape, bool)
-    shape = list(values.shape)
-    shape[axis] = -1
-    chosen, best = got.reshape(shape), wanted.reshape(shape)
-    inside = (chosen >= 0) & (chosen < values.shape[axis])
-    ours, theirs = (np.take_along_axis(values, np.where(inside, side, 0), axis) for side in (best, chosen))
-    close = np.abs(ours.astype(np.float64) - theirs) < candidates.tolerance
+    length, is_index = candidates.values.shape[1], candidates.rows >= 0
+    inside = is_index & (got >= 0) & (got < length)
+    best, chosen = (np.where(inside, candidates.rows * length + side, 0) for side in (wanted, got))
+    values, reach = candidates.values.ravel(), candidates.reach.ravel()
+    ours, theirs = values[best], values[chosen]
+    close = np.abs(ours.astype(np.float64) - theirs) < reach[best] + reach[chosen]
     valid = inside & ((ours == theirs) | close | ((ours != ours) & (theirs != theirs)))
-    if candidates.axis is not None:
-        # A ranking names no element twice.
-        valid &= (np.diff(np.sort(chosen, axis), axis=axis) != 0).all(axis, keepdims=True)
-    return np.asarray(valid).reshape(wanted.shape)
+    if candidates.distinct:
+        pairs = np.unique(np.stack([chosen[inside], best[inside]]), axis=1)
+        named, times = np.unique(pairs[0], return_counts=True)
+        valid &= ~np.isin(chosen, named[times > 1])
+    return np.asarray(np.where(is_index, valid, got == wanted))
 
 
 def _elements(call: _Errors) -> tuple[float, str]:
@@ -121,43 +160,103 @@ def _elements(call: _Errors) -> tuple[float, str]:
     return worst, f"{call.where}: {count} are out of bounds ({call.expected.rule}); {call.worst()}"
 
 
-def _rms(calls: Sequence[_Errors]) -> tuple[float, str]:
-    scaled = [call.usage(call.expected.rms_scale).ravel() for call in calls if call.expected.rms_scale is not None]
-    usage = rms(np.concatenate(scaled)) if scaled else 0.0
-    return usage, "" if usage <= 1 else _statistical_fault(calls, f"the RMS error is {usage:.3g} times its limit")
+def _statistics(calls: Sequence[_Errors]) -> Iterator[tuple[float, str]]:
+    """Each origin is judged apart, and over all calls together."""
+    pools: dict[tuple[int, bool], list[_Sample]] = {}
+    for call in calls:
+        for number, origin in call.expected.origins.items():
+            if (sample := _Sample.of(call, number)).errors.any():
+                yield from _worded([sample], _slices(sample), _offset(sample))
+            if sample.errors.size:
+                pools.setdefault((number, origin.estimated), []).append(sample)
+    for samples in pools.values():
+        yield from _worded(samples, _rms(samples), _slope(samples))
 
 
-def _slope(calls: Sequence[_Errors]) -> tuple[float, str]:
-    limits = [call.expected.slope for call in calls]
-    if None in limits:
-        return 0.0, ""
-    values = np.concatenate([call.expected.value.array.ravel() for call in calls])
-    errors = np.concatenate([call.error.ravel() for call in calls])
-    usable = np.isfinite(values) & np.isfinite(errors) & (values != 0)
-    values, errors = values[usable], errors[usable]
-    if values.size < _MIN_SAMPLE:
+def _worded(samples: Sequence[_Sample], *findings: tuple[float, str]) -> Iterator[tuple[float, str]]:
+    for usage, finding in findings:
+        if usage <= 1:
+            yield usage, ""
+            continue
+        call = max((sample.call for sample in samples), key=lambda call: call.usage(call.expected.bound).max(initial=0))
+        count = f"{np.count_nonzero(call.error)} of {call.error.size} elements differ"
+        yield usage, f"{call.where}: {finding} ({samples[0].origin.rule}); {count}; {call.worst()}"
+
+
+def _rms(samples: Sequence[_Sample]) -> tuple[float, str]:
+    scaled = np.concatenate([sample.errors / sample.scales for sample in samples])
+    usage = float(rms(scaled) / samples[0].allowed(scaled.size))
+    return usage, f"the RMS error is {usage:.3g} times its limit"
+
+
+def _slices(sample: _Sample) -> tuple[float, str]:
+    """One wrong row or channel is lost in the RMS of thousands."""
+    worst, finding = 0.0, ""
+    if not sample.origin.shape or (sample.positions == NO_POSITION).any():
+        return worst, finding
+    squares = np.square(sample.errors / sample.scales)
+    for axis, indices in enumerate(np.unravel_index(sample.positions, sample.origin.shape)):
+        counts = np.bincount(indices)
+        usages = np.sqrt(np.bincount(indices, squares) / counts) / (_SLICE_FACTOR * sample.allowed(counts))
+        usages = np.where(counts >= _MIN_SLICE, usages, 0.0)
+        if usages.max() > worst:
+            worst = float(usages.max())
+            finding = f"the RMS error at index {usages.argmax()} of axis {axis} is {worst:.3g} times its limit"
+    return worst, finding
+
+
+def _slope(samples: Sequence[_Sample]) -> tuple[float, str]:
+    limits = [sample.origin.slope for sample in samples]
+    values = np.concatenate([sample.values / sample.scales for sample in samples])
+    errors = np.concatenate([sample.errors / sample.scales for sample in samples])
+    if None in limits or np.count_nonzero(values) < _MIN_SAMPLE:
         return 0.0, ""
     energy = values @ values
     slope = errors @ values / energy
     # Noise alone gives some slope. Only what stands clear of that counts.
     noise = np.linalg.norm(values * (errors - slope * values)) / energy
     limit = max(filter(None, limits)) + _SIGMAS * noise
-    usage = float(abs(slope) / limit)
-    return usage, "" if usage <= 1 else _statistical_fault(calls, f"values are off by {slope:+.3%}, limit {limit:.3%}")
+    return float(np.nan_to_num(abs(slope) / limit)), f"values are off by {slope:+.3%}, limit {limit:.3%}"
 
 
-def _offset(call: _Errors) -> tuple[float, str]:
-    if call.expected.offset is None or call.error.size < _MIN_SAMPLE:
+def _offset(sample: _Sample) -> tuple[float, str]:
+    if sample.origin.offset is None or sample.errors.size < _MIN_SAMPLE:
         return 0.0, ""
-    mean, limit = call.error.mean(), call.expected.offset + _SIGMAS * call.error.std() / np.sqrt(call.error.size)
-    usage = float(abs(mean) / limit)
-    return usage, "" if usage <= 1 else _statistical_fault([call], f"the mean error is {mean:+.3g}, limit {limit:.3g}")
+    mean = sample.errors.mean()
+    limit = sample.origin.offset + _SIGMAS * sample.errors.std() / np.sqrt(sample.errors.size)
+    return float(abs(mean) / limit), f"the mean error is {mean:+.3g}, limit {limit:.3g}"
 
 
-def _statistical_fault(calls: Sequence[_Errors], finding: str) -> str:
-    call = max(calls, key=lambda call: call.usage(call.expected.bound).max(initial=0))
-    count = f"{np.count_nonzero(call.error)} of {call.error.size} elements differ"
-    return f"{call.where}: {finding} ({call.expected.rule}); {count}; {call.worst()}"
+def _is_far(call: _Errors) -> bool:
+    """Whether limits that the ensemble made wide have let through values that no reader would call right."""
+    expected, error = call.expected, np.abs(call.error)
+    if expected.eager is not None:
+        error = np.fmin(error, np.where(call.got == expected.eager, 0.0, np.abs(call.got - expected.eager)))
+    floor = np.finfo(expected.held_as or "float32").smallest_normal
+    for number, origin in expected.origins.items():
+        if not (own := expected.elements_of(number)).any() or not (origin.estimated or origin.slope):
+            continue
+        values = np.nan_to_num(expected.value.array[own], posinf=0, neginf=0)
+        # Where the true result is nothing but zeros, there is no size to measure against.
+        if (size := typical(values)) < floor:
+            continue
+        relative = error[own] / np.maximum(np.abs(values), size)
+        # Pairs of a relative error and the share of elements that may exceed it.
+        tolerated = [(0.9, 0.2)] if origin.quantized else [(1 / 8, 0.2)] if expected.jumps else [(1 / 8, 0.05), (1, 0)]
+        if any((relative >= limit).mean() > share for limit, share in tolerated):
+            return True
+    return False
+
+
+def _mostly_differs(calls: Sequence[_Errors]) -> bool:
+    """Of integers that rounding may decide."""
+    differing = total = 0
+    for call in calls:
+        candidates, wanted = call.expected.candidates, call.expected.value.array
+        if call.got.dtype.kind != "f" and (call.expected.jumps or (candidates and candidates.reach.any())):
+            far = call.got != wanted if candidates else np.abs(call.error) > np.abs(wanted.astype(float)) / 8
+            differing, total = differing + int(np.count_nonzero(far)), total + wanted.size
+    return differing > total / 2
 
 
 def _accuracy(calls: Sequence[_Errors]) -> dict[str, float]:
@@ -165,7 +264,8 @@ def _accuracy(calls: Sequence[_Errors]) -> dict[str, float]:
         return {}
     errors = np.concatenate([call.error.ravel() for call in calls])
     values = np.concatenate([call.expected.value.array.ravel() for call in calls])
-    size = rms(values[np.isfinite(values)])
+    finite = values[np.isfinite(values)]
+    size = rms(np.where(masked(finite), 0.0, finite))
     relative = {"relative_rms_error": rms(errors) / size} if size else {}
     return {"max_error": float(np.abs(errors).max(initial=0)), **relative}
 

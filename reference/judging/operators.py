@@ -42,6 +42,11 @@ EXACT_WITHOUT = MappingProxyType(
     }
 )
 
+# Their result jumps, so the smallest error in an operand may change it by a whole step.
+STEPS = _names("""
+    ceil copysign floor floor_divide fmod frac hardshrink heaviside remainder round sign threshold trunc
+""")
+
 # Their integer result points at a value along `dim`; equal values make other answers right.
 CHOOSES_INDEX = _names("argmax argmin argsort kthvalue max median min sort topk")
 POOLS_WITH_INDICES = MappingProxyType(
@@ -78,3 +83,16 @@ SUMS_OF_PRODUCTS = _names("""
     linear matmul mm mv sum
 """)
 AVERAGES = _names("adaptive_avg_pool1d adaptive_avg_pool2d _adaptive_avg_pool2d avg_pool1d avg_pool2d avg_pool3d mean")
+CONVOLUTIONS = _names("conv1d conv2d conv3d convolution")
+
+# Composite operators, by the sum that each has inside.
+SOFTMAXES = _names("softmax _softmax _safe_softmax log_softmax _log_softmax")
+NORMALIZATIONS = _names("group_norm instance_norm layer_norm native_group_norm native_layer_norm rms_norm")
+BATCH_NORMS = _names("batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training")
+CONTRACTIONS = _names("""
+    addbmm addmv bilinear cdist einsum gru gru_cell inner lstm lstm_cell rnn_relu rnn_tanh scaled_dot_product_attention
+    tensordot _native_multi_head_attention _transformer_encoder_layer_fwd
+""")
+
+# Backends fuse these into the operator before them.
+ACTIVATIONS = _names("clamp hardtanh relu relu6")

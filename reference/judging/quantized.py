@@ -1,129 +1,144 @@
-"""At a quantized precision, a backend is held against the quantize/dequantize graph, and that graph against float."""
+"""The rules for quantize and dequantize nodes. A backend is held against the graph that has them."""
 
-import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any
 
-import numpy as np
-from torch.fx import Graph, Node
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
 
-from edge_cts.reference.graphs import base_name, is_quantize_or_dequantize
+from edge_cts.reference.graphs import is_quantize_or_dequantize
 from edge_cts.reference.judging import operators
-from edge_cts.reference.judging.expected import Expectation, Expected, Results, Value, rms
+from edge_cts.reference.judging.expected import Origin
+from edge_cts.reference.judging.limits import Limits
+from edge_cts.reference.judging.structure import ancestors, arguments_of, computes, is_exact, name_of, only_moves
+from edge_cts.reference.oracle import evaluate
 from edge_cts.reference.precision import Arithmetic, unit_roundoff
 
-NOISE_FACTOR = 1.5
 SLOPE = 0.01
-# With 4-bit weights, a 16-bit step is a thousandth of the noise. An error of this share of it costs under 0.1 dB.
-NEGLIGIBLE = 1 / 8
 OFFSET_STEPS = 0.3  # another rule for ties gives at most 0.25; rounding down gives 0.5, and a wrong zero point 1
-SQNR_FLOOR_DB = {"int8": 20.0, "int8-dynamic": 20.0, "16a8w": 20.0, "16a4w": 10.0}
+PRE_ROUNDING_STEPS = 0.25  # the RMS error of an integer kernel's result before it is rounded
 
 # Steps of the output's scale, for 8-bit and 16-bit outputs. Integer kernels differ from the graph by one rounding;
-# those built on tables or fixed-point series by more.
-_INTEGER_STEPS = (1, 2)
-_APPROXIMATED_STEPS = (3, 32)
-_SUMS = operators.SUMS_OF_PRODUCTS | operators.AVERAGES
-_INTEGER_KERNELS = _SUMS | operators.MOVEMENT | operators.SELECTION | {"add", "sub", "mul"}
-_QUANTIZE = "quantized_decomposed.quantize_per_tensor.default"
+# those built on tables or fixed-point series by more. First the limit on one operator, then the ensemble's noise.
+_INTEGER_STEPS, _INTEGER_NOISE = (1, 2), (0.2, 0.5)
+_APPROXIMATED_STEPS, _APPROXIMATED_NOISE = (3, 32), (0.5, 5.0)
+_DYNAMIC_NOISE = 0.3  # a kernel may choose a scale for each row where the graph has one for all
+_INTEGER_KERNELS = operators.SUMS_OF_PRODUCTS | operators.AVERAGES | {"add", "sub", "mul"}
+_WEIGHT_STEPS = 0.03  # over the number of levels: kernels keep the scales of channels in fixed point
 
 
-def has_lone_operator(graph: Graph) -> bool:
-    """Whether some result comes from one operator alone."""
-    return any(len(_operators_before(node)) == 1 for node in graph.output_node().all_input_nodes)
+def is_quantize(node: Node) -> bool:
+    return is_quantize_or_dequantize(str(node.target)) and name_of(node).startswith("quantize_")
 
 
-def tie_margins(graph: Graph, arithmetic: Arithmetic) -> list[float]:
-    """For each input, how near a tie it must be for one rounding of an 8-bit count of steps to decide it."""
-    share = 256 * unit_roundoff(arithmetic.working)
-    return [
-        share * max((float(str(user.args[1])) for user in node.users if str(user.target) == _QUANTIZE), default=0.0)
-        for node in graph.find_nodes(op="placeholder")
-    ]
+def is_dequantize(node: Node) -> bool:
+    return is_quantize_or_dequantize(str(node.target)) and name_of(node).startswith("dequantize_")
 
 
-def expect_quantized(
-    returned: Sequence[Node | None], results: Results, floats: Expectation, nudged: Sequence[Results] = ()
-) -> Expectation:
-    """`results` are the quantize/dequantize graph's own, and `returned` its node for each of them.
-
-    `nudged` holds the graph's results with every input moved up, and down, by its `tie_margins`.
-    """
-    calls = [
-        [
-            _expect(node, value, float_rule, [run[call][position] for run in nudged])
-            for position, (node, value, float_rule) in enumerate(zip(returned, got, rules, strict=True))
-        ]
-        for call, (got, rules) in enumerate(zip(results, floats.calls, strict=True))
-    ]
-    sqnr = [_sqnr(value, rule.value) for value, rule in zip(results[0], floats.calls[0], strict=True)]
-    worst = min(sqnr, default=math.inf)
-    return Expectation(calls, floats.updated_inputs, floats.doubt, {"sqnr_db": worst} if worst < math.inf else {})
+def has_quantization(module: GraphModule) -> bool:
+    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
+    return any(is_dequantize(node) for graph in graphs for node in graph.nodes)
 
 
-def is_quantized_node(node: Node) -> bool:
-    """Whether an operator reads a dequantized value."""
-    return any("dequantize" in str(source.target) for source in node.all_input_nodes)
+def is_dynamic(node: Node) -> bool:
+    """Whether a quantize or dequantize node has a scale that is chosen at run time."""
+    parameters = ancestors(node.all_input_nodes[1:], only_moves)
+    return any("choose_qparams" in name_of(each) for each in parameters)
 
 
-def _expect(node: Node | None, value: Value, float_rule: Expected, nudged: Sequence[Value]) -> Expected:
-    exact = float_rule.value.array
-    if value.array.shape != exact.shape or np.array_equal(value.array, exact, equal_nan=True):
-        return float_rule
-    if value.array.dtype.kind != "f":
-        # Where quantization itself changed an integer, the backend's rounding may do so too.
-        return Expected("integers of the quantized graph", value, np.abs(value.array.astype(np.float64) - exact))
-    step, wide = _step(node)
-    noise = np.nan_to_num(np.abs(value.array - exact), posinf=0)
-    computing = _operators_before(node) if node else []
-    if step and len(computing) == 1:
-        op = base_name(str(computing[0].target))
-        steps = (_INTEGER_STEPS if op in _INTEGER_KERNELS else _APPROXIMATED_STEPS)[wide]
-        # The backend quantizes the inputs too, and may decide a near tie the other way.
-        ties = sum(np.abs(other.array - value.array) for other in nudged if other.array.shape == exact.shape)
+def levels_of(node: Node) -> int:
+    """How many integers a quantize or dequantize node has."""
+    given = arguments_of(node)
+    low, high = given.get("quant_min"), given.get("quant_max")
+    return 256 if low is None or high is None else int(high - low + 1)
+
+
+def runs_in_integers(node: Node) -> bool:
+    """Reading a dequantized value is not enough: so does a float operator that follows a quantized one."""
+    return any(map(is_dequantize, node.all_input_nodes)) and ends_quantized(node)
+
+
+def ends_quantized(node: Node) -> bool:
+    def quantizes(user: Node) -> bool:
+        fused = name_of(user) in operators.ACTIVATIONS or user.target is operator.getitem
+        return (is_quantize(user) and not is_dynamic(user)) or (fused and ends_quantized(user))
+
+    return any(map(quantizes, node.users))
+
+
+def weight_error(node: Node) -> float:
+    """The relative error of a sum that comes from how a kernel holds the scales of its quantized weights."""
+    errors = [0.0]
+    for source in ancestors(node.all_input_nodes[1:], only_moves):
+        if is_dequantize(source) and not is_dynamic(source):
+            # XNNPACK keeps the scales of blocks in bfloat16.
+            blockwise = "affine" in name_of(source) or "group" in name_of(source)
+            errors.append(unit_roundoff(torch.bfloat16) / 2 if blockwise else _WEIGHT_STEPS / levels_of(source))
+    return max(errors)
+
+
+class Activation:
+    """A dequantize node whose value depends on the inputs. `unrounded` is what was quantized, if that is known."""
+
+    def __init__(self, node: Node, value_of: Callable[[Node], Any], unrounded: Tensor | None) -> None:
+        self.node, self.unrounded = node, unrounded
+        self.wide = levels_of(node) > 256
+        integers: Tensor = value_of(source := node.all_input_nodes[0])
+
+        def dequantized(number: int) -> Tensor:
+            filled = torch.full_like(integers, number)
+            result: Tensor = evaluate(node, lambda each: filled if each is source else value_of(each))
+            return result
+
+        given = arguments_of(node)
+        self.step = dequantized(1) - dequantized(0)
+        known = given.get("quant_min") is not None
+        self.range = (dequantized(given["quant_min"]), dequantized(given["quant_max"])) if known else None
+        nearest = ancestors([node], lambda each: is_exact(each) or is_quantize_or_dequantize(str(each.target)))
+        self.makers = [each for each in nearest if computes(each)]
+        self.in_integers = all(name_of(maker) in _INTEGER_KERNELS for maker in self.makers)
+
+    @property
+    def is_lone(self) -> bool:
+        """Whether no more than one operator computes it."""
+        if is_dynamic(self.node) or len(self.makers) > 1:
+            return False
+        inputs = [source for maker in self.makers for source in maker.all_input_nodes]
+        sources = ancestors(inputs, lambda each: not computes(each))
+        return not any(computes(each) or "choose_qparams" in name_of(each) for each in sources)
+
+    def was_on_grid(self, value: Tensor) -> bool:
+        """Whether quantizing changed nothing, as when data that was only moved is quantized again."""
+        return self.unrounded is not None and bool(((self.unrounded - value).abs() < 1e-3 * self.step).all())
+
+    def noise(self, value: Tensor, arithmetic: Arithmetic) -> Tensor:
+        if is_dynamic(self.node):
+            return _DYNAMIC_NOISE * self.step
+        if self.makers:
+            return (_INTEGER_NOISE if self.in_integers else _APPROXIMATED_NOISE)[self.wide] * self.step
+        # The backend quantizes the inputs too, and one rounding of an 8-bit count of steps may decide a near tie.
+        near_tie = self._residual(value) >= 0.5 - 256 * unit_roundoff(arithmetic.working)
+        return 0.5 * self.step * near_tie
+
+    def limits(self, number: int, value: Tensor, inherited: Tensor) -> Limits:
+        """For a lone operator. `inherited` is how far its result moves before it is rounded."""
+        steps = (_INTEGER_STEPS if self.in_integers else _APPROXIMATED_STEPS)[self.wide]
         # Half a step more absorbs the rounding of the scale; errors come in whole steps.
-        bound = max((steps + 0.5) * step, NEGLIGIBLE * rms(noise)) + ties
-        offset = OFFSET_STEPS * step if steps == 1 else None
-        return Expected(f"{steps} quantization steps", value, bound, slope=SLOPE, offset=offset, pooled=False)
-    # What quantization did not touch is still allowed its float error.
-    in_integers = step and all(map(_runs_in_integers, computing))
-    float_error = 0.0 if in_integers else np.maximum(float_rule.bound, 0)
-    # The ratio of two RMS values is uncertain by 1 / sqrt(n). And in a handful of elements, two that round the other
-    # way would exceed any multiple of the noise.
-    uncertainty = 1 / math.sqrt(max(noise.size, 2))
-    rms_scale = max((NOISE_FACTOR + 2 * uncertainty) * rms(noise), step * math.sqrt(2) * uncertainty) + float_error
-    bound = 8 * rms_scale + 2 * noise
-    return Expected("quantized graph", value, bound, rms_scale, SLOPE, pooled=False)
+        bound = (steps + 0.5) * self.step + 8 * inherited
+        offset = OFFSET_STEPS * float(self.step.max()) if steps == 1 else None
+        origin = Origin(f"{steps} quantization steps", tuple(value.shape), SLOPE, offset, quantized=True)
+        if steps > 1:
+            return Limits.of(number, origin, bound, steps / 2 * self.step + 2 * inherited)
+        # Rounding the other way is cheap beside a tie, and dear in the middle of a step.
+        residual = self._residual(value)
+        scale = (residual + PRE_ROUNDING_STEPS) / (1 - residual) * self.step + 2 * inherited
+        return Limits.of(number, origin, bound, scale)
 
-
-def _step(node: Node | None) -> tuple[float, bool]:
-    """The scale of a dequantized result, and whether it has more than 8 bits."""
-    if node is None or str(node.target) != "quantized_decomposed.dequantize_per_tensor.default":
-        return 0.0, False
-    scale, _, low, high = (float(str(argument)) for argument in node.args[1:5])
-    return scale, high - low > 255
-
-
-def _runs_in_integers(node: Node) -> bool:
-    """Data that is only moved takes no rounding, and an activation is fused into what feeds it."""
-    return is_quantized_node(node) or base_name(str(node.target)) in operators.MOVEMENT | operators.SELECTION
-
-
-def _operators_before(result: Node) -> list[Node]:
-    found, seen, pending = [], {result}, [result]
-    while pending:
-        node = pending.pop()
-        op = str(node.target)
-        if node.op == "call_function" and node.target is not operator.getitem and not is_quantize_or_dequantize(op):
-            found.append(node)
-        pending += [source for source in node.all_input_nodes if source not in seen]
-        seen.update(node.all_input_nodes)
-    return found
-
-
-def _sqnr(value: Value, exact: Value) -> float:
-    if value.array.dtype.kind != "f" or value.array.shape != exact.array.shape:
-        return math.inf
-    finite = np.isfinite(exact.array)
-    signal, noise = rms(exact.array[finite]), rms(np.nan_to_num(value.array[finite] - exact.array[finite]))
-    return 20 * math.log10(signal / noise) if signal and noise else math.inf
+    def _residual(self, value: Tensor) -> Tensor:
+        """In steps, how far each element was rounded. One that was clamped was not."""
+        if self.unrounded is None or self.unrounded.shape != value.shape:
+            return torch.full_like(value, 0.5)
+        inside = self.unrounded.clamp(*self.range) if self.range else self.unrounded
+        return ((inside - value).abs() / self.step).nan_to_num(0.5).clamp(max=0.5)

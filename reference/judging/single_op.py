@@ -1,88 +1,136 @@
-"""The bounds of an output that one inexact operator makes from exact operands."""
+"""What one inexact operator may be off by, given exact operands."""
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from edge_cts.reference.graphs import base_name
 from edge_cts.reference.judging import operators
-from edge_cts.reference.judging.expected import NUMPY_NAMES, Array, Expected, Value
+from edge_cts.reference.judging.expected import Origin
+from edge_cts.reference.judging.limits import Limits
 from edge_cts.reference.precision import Arithmetic, unit_roundoff
 
 Arguments = dict[str, Any]
 _COEFFICIENTS = ("alpha", "beta")
+SUM_ELEMENT_FACTOR = 12
+# Winograd's transforms multiply rounding errors. These allow F(4x4, 3x3) in float32, and F(2x2, 3x3) in any format.
+_WINOGRAD_WIDE, _WINOGRAD_NARROW = 64, 3
+_WINOGRAD_REACH = 5  # how far apart two inputs of one tile can be
 
 
-def elementwise(op: str, arguments: Arguments, value: Value, storage: torch.dtype, arithmetic: Arithmetic) -> Expected:
+def ulp_bound(op: str, arguments: Arguments, value: Tensor, storage: torch.dtype) -> Tensor:
     name = base_name(op)
-    magnitude = np.maximum(np.abs(value.array), 1.0 if name in operators.ABSOLUTE_NEAR_ZERO else 0.0)
+    magnitude = finite(value.abs()).clamp(min=1.0 if name in operators.ABSOLUTE_NEAR_ZERO else 0.0)
     if name in operators.CANCELLING:
         for operand in (arguments["self"], arguments["other"]):
             term = torch.as_tensor(operand, dtype=torch.float64).abs() * max(abs(arguments.get("alpha", 1)), 1)
-            magnitude = np.maximum(magnitude, _finite(term.numpy()))
-    with np.errstate(divide="ignore"):
-        ulp = np.exp2(np.floor(np.log2(_finite(magnitude)))) * torch.finfo(storage).eps
-    ulps = operators.ULPS[name]
-    extra = _finite(arguments["self"].double().abs().numpy()) if name in operators.EXPONENTIAL else 0.0
-    return Expected(f"{ulps} ULP", value, np.maximum((ulps + extra) * ulp, arithmetic.underflow(storage)))
+            magnitude = torch.maximum(magnitude, finite(term))
+    ulp = magnitude.log2().floor().exp2() * torch.finfo(storage).eps
+    extra = finite(arguments["self"].double().abs()) if name in operators.EXPONENTIAL else 0.0
+    return (operators.ULPS[name] + extra) * ulp
 
 
-def sum_of_products(
-    op: torch._ops.OpOverload, arguments: Arguments, value: Value, storage: torch.dtype, arithmetic: Arithmetic
-) -> Expected:
+class SumOfProducts:
     """The operator itself, run on absolute values, squares and ones, gives the sums that the bounds are made of."""
 
-    def run_on(change: Callable[[torch.Tensor], torch.Tensor]) -> Array:
+    def __init__(
+        self, op: Any, arguments: Arguments, value: Tensor, storage: torch.dtype, arithmetic: Arithmetic
+    ) -> None:
+        self.op, self.arguments, self.value = op, arguments, value
+        self.operands = [argument for argument in arguments.values() if isinstance(argument, Tensor)]
+        self.averages = base_name(str(op)) in operators.AVERAGES
+        self.u_out, self.u_sum = unit_roundoff(storage), unit_roundoff(arithmetic.accumulator(storage))
+        self.underflow = arithmetic.underflow(storage)
+
+    def limits(self, number: int) -> Limits:
+        rule, shape = f"sum of {self.terms:.0f} products", tuple(self.value.shape)
+        worst_case = (self.terms * self.u_sum + 3 * self.u_out) * self.absolute + self.underflow * self.terms
+        bound = torch.minimum(worst_case, SUM_ELEMENT_FACTOR * self.direct_scale + self.underflow * self.terms)
+        bound = bound + SUM_ELEMENT_FACTOR * self.winograd_scale
+        if self._is_exact():
+            bound = torch.where(self.winograd_scale > 0, bound.clamp(max=0.49), 0.0)
+            return Limits.of(number, Origin(f"exact {rule}", shape), bound)
+        slope = 4 * self.u_out + self.terms**0.5 * self.u_sum / 4 if self.cancels else None
+        return Limits.of(number, Origin(rule, shape, slope), bound, self.scale)
+
+    @property
+    def scale(self) -> Tensor:
+        return torch.hypot(self.direct_scale, self.winograd_scale)
+
+    @cached_property
+    def direct_scale(self) -> Tensor:
+        return (2 * self.u_out + math.sqrt(self.terms) * self.u_sum) * self.size + self.underflow
+
+    @cached_property
+    def size(self) -> Tensor:
+        """Only terms of either sign keep the partial sums near the root of the sum of squares."""
+        if not self.cancels:
+            return self.absolute
+        squares = finite(self._run_on(torch.square)) / (self.terms if self.averages else 1)
+        return (squares + finite(self.value) ** 2).sqrt()
+
+    @cached_property
+    def winograd_scale(self) -> Tensor:
+        """Such a convolution mixes every weight of a kernel with every input of a tile, the padding's side included."""
+        if not self._suits_winograd():
+            return torch.zeros(())
+        x, weight = (finite(self.arguments[name]).square() for name in ("input", "weight"))
+        rank, groups = weight.dim() - 2, self.arguments["groups"]
+        pool = getattr(torch.nn.functional, f"max_pool{rank}d")
+        taps = weight.flatten(1).sum(1).sqrt().view(-1, *[1] * rank)
+        energy = x.unflatten(-rank - 1, (groups, -1)).mean(-rank - 1)
+        # The greatest mean square near each output, for each group of channels.
+        nearby = pool(energy, 2 * _WINOGRAD_REACH + 1, 1, _WINOGRAD_REACH)
+        nearby = getattr(torch.nn.functional, f"adaptive_max_pool{rank}d")(nearby, self.value.shape[-rank:])
+        size = nearby.sqrt().repeat_interleave(len(weight) // groups, -rank - 1) * taps
+        scale: Tensor = max(_WINOGRAD_WIDE * unit_roundoff(torch.float32), _WINOGRAD_NARROW * self.u_out) * size
+        return scale
+
+    @cached_property
+    def absolute(self) -> Tensor:
+        return finite(self._run_on(torch.abs))
+
+    @cached_property
+    def terms(self) -> float:
+        if not self.averages:
+            return max(float(self._run_on(torch.ones_like).max()), 1.0)
+        if kernel := self.arguments.get("kernel_size"):
+            return float(max(math.prod(kernel), kernel[0] ** 2))
+        return float(max(math.ceil(self.arguments["self"].numel() / self.value.numel()), 1))
+
+    @cached_property
+    def cancels(self) -> bool:
+        """Whether one of the operands that are multiplied has a mean of about zero."""
+        factors = self.operands[1:] if "beta" in self.arguments else self.operands[:2]
+        return any(bool(each.mean().abs() <= each.square().mean().sqrt() / 4) for each in map(Tensor.double, factors))
+
+    def _is_exact(self) -> bool:
+        numbers = [*self.operands, *(torch.tensor(self.arguments.get(name, 1)) for name in _COEFFICIENTS)]
+        whole = all(bool((each == each.double().round()).all()) for each in numbers)
+        return not self.averages and whole and float(self.absolute.max()) * self.u_out <= 1
+
+    def _suits_winograd(self) -> bool:
+        if base_name(str(self.op)) not in operators.CONVOLUTIONS or self.arguments.get("transposed"):
+            return False
+        spacings = [self.arguments[name] for name in ("stride", "dilation")]
+        dense = all(step == 1 for each in spacings for step in ([each] if isinstance(each, int) else each))
+        return dense and 1 < max(self.arguments["weight"].shape[2:]) <= 7
+
+    def _run_on(self, change: Callable[[Tensor], Tensor]) -> Tensor:
         def changed(name: str, argument: Any) -> Any:
-            if isinstance(argument, torch.Tensor):
-                return change(argument.double().nan_to_num(0, 0, 0))
+            if isinstance(argument, Tensor):
+                return change(finite(argument.double()))
             if name in _COEFFICIENTS:
                 return change(torch.tensor(argument, dtype=torch.float64)).item()
             return None if name == "dtype" else argument
 
-        return np.asarray(op(**{name: changed(name, given) for name, given in arguments.items()}).numpy())
-
-    operands = [argument.double() for argument in arguments.values() if isinstance(argument, torch.Tensor)]
-    averages = base_name(str(op)) in operators.AVERAGES
-    terms = _averaged_terms(arguments, value) if averages else max(run_on(torch.ones_like).max(initial=0), 1)
-    u_out, u_sum = unit_roundoff(storage), unit_roundoff(arithmetic.accumulator(storage))
-    absolute = _finite(run_on(torch.abs))
-    rule = f"sum of {terms:.0f} products"
-    numbers = [*operands, *(torch.tensor(arguments.get(name, 1)) for name in _COEFFICIENTS)]
-    if not averages and all(map(_is_whole, numbers)) and absolute.max(initial=0) * u_out <= 1:
-        return Expected(f"exact {rule}", value, held_as=NUMPY_NAMES.get(storage))
-
-    underflow = arithmetic.underflow(storage)
-    bound = (terms * u_sum + 3 * u_out) * absolute + underflow * terms
-    # Only terms of either sign keep the partial sums near the root of the sum of squares.
-    cancels = any(map(_has_zero_mean, _factors(arguments, operands)))
-    squares = _finite(run_on(torch.square)) / (terms if averages else 1)
-    size = np.sqrt(squares + _finite(value.array) ** 2) if cancels else absolute
-    rms_scale = (2 * u_out + math.sqrt(terms) * u_sum) * size + underflow
-    return Expected(rule, value, bound, rms_scale, slope=4 * u_out + terms**0.5 * u_sum / 4 if cancels else None)
+        result: Tensor = self.op(**{name: changed(name, given) for name, given in self.arguments.items()})
+        return result
 
 
-def _averaged_terms(arguments: Arguments, value: Value) -> float:
-    if "kernel_size" in arguments:
-        return float(max(math.prod(arguments["kernel_size"]), arguments["kernel_size"][0] ** 2))
-    return float(max(math.ceil(arguments["self"].numel() / max(value.array.size, 1)), 1))
-
-
-def _factors(arguments: Arguments, operands: list[torch.Tensor]) -> list[torch.Tensor]:
-    """The operands that are multiplied, without the one that is only added."""
-    return operands[1:] if "beta" in arguments else operands[:2]
-
-
-def _has_zero_mean(tensor: torch.Tensor) -> bool:
-    return bool(tensor.mean().abs() <= tensor.square().mean().sqrt() / 4)
-
-
-def _is_whole(tensor: torch.Tensor) -> bool:
-    return bool((tensor == tensor.double().round()).all())
-
-
-def _finite(array: Array) -> Array:
-    return np.nan_to_num(array, nan=0.0, posinf=0.0, neginf=0.0)
+def finite(tensor: Tensor) -> Tensor:
+    return tensor.nan_to_num(0.0, 0.0, 0.0)

@@ -13,7 +13,7 @@ from certificates import Claim, invoke, members_of, waiver
 
 import tools
 from edge_cts.conformance.errors import UsageError
-from edge_cts.reference.judging import quantized
+from edge_cts.reference.judging import quantizer
 from edge_cts.reports.certification import archive, contradictions
 from edge_cts.reports.certification.verification import verify
 
@@ -193,7 +193,8 @@ def test_a_pass_is_held_to_its_own_metrics(check, tmp_path, fields, cause):
 
 
 def test_the_floors_are_those_of_the_judge():
-    assert contradictions.SQNR_FLOOR_DB == quantized.SQNR_FLOOR_DB
+    assert contradictions.SQNR_FLOOR_DB == quantizer.SQNR_FLOOR_DB
+    assert contradictions.MODEL_SQNR_FLOOR_DB == quantizer.MODEL_FLOOR_DB
 
 
 def test_a_case_cannot_pose_as_a_latency(check, packed):

@@ -27,7 +27,7 @@ def expectation_of(function, *operands, precision="fp32"):
         (lambda x: x.sin().cos(), [X(3, 4)], "graph"),
         (lambda x, s: (s[0].add_(x), s.clone())[1], [X(4), State(3, 4)], "graph"),
         (lambda x: x.argmax(1), [X(3, 4)], "an index of an equal value"),
-        (lambda x: x.sin() > 0.5, [X(3, 4)], "exact where rounding cannot decide"),
+        (lambda x: x.sin() > 0.5, [X(2).exactly([np.pi / 6, 1])], "exact where rounding cannot decide"),
         (torch.rand_like, [X(3, 4)], "range of a random operator"),
     ],
 )

@@ -66,7 +66,7 @@ class _Trial(XnnpackBackend):
     def export(
         self, module: Module, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str
     ) -> tuple[ExportedProgram, GraphModule | None]:
-        stages.enter(Stage.PREPARE)  # Quantizing is not the partitioner's work.
+        stages.enter(Stage.APPROACH)  # Quantizing is not the partitioner's work.
         if self._case.scheme == "torchao":
             program = affine_linear(next(module.parameters()), inputs)
             exported: tuple[ExportedProgram, GraphModule | None] = program, program.module(check_guards=False)

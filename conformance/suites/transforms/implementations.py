@@ -106,7 +106,7 @@ def _in_the_pipeline(transformation: Transformation, name: str, model: Model) ->
         return starting == name
 
     def on_pass(observation: Observation) -> None:
-        stages.enter(Stage.PREPARE)
+        stages.enter(Stage.APPROACH)
         # QNN's layout pass runs first on the whole model, where it inserts nothing.
         if on_whole_model or observation.in_delegate or observation.error:
             seen.append(observation)

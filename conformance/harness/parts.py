@@ -1,0 +1,102 @@
+"""One case's share of a lowered program, with all that is known of it before the program runs."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from edge_cts.backends.base import Node
+from edge_cts.conformance.checks import Outcome
+from edge_cts.conformance.harness import delegation
+from edge_cts.conformance.harness.preparation import Prepared
+from edge_cts.conformance.harness.quantized_run import (
+    Accuracy,
+    QuantizedRun,
+    quantizer_fault,
+)
+from edge_cts.reference.graphs import declared_dtype, module_path
+from edge_cts.reference.judging.expected import Expectation
+from edge_cts.reference.judging.pieces import is_deep
+from edge_cts.reference.judging.quantized import has_quantization
+from edge_cts.reports.records import Verdict
+
+
+@dataclass(frozen=True)
+class Part:
+    """One case's share of a program, and what is expected of it."""
+
+    id: str
+    ops: list[str]
+    nodes: list[Node]
+    inputs: range  # positions among the program's flat inputs
+    outputs: range
+    expectation: Expectation
+    declined: str = ""  # why a right result is no pass
+    must_run: bool = True
+    quantizer_fault: Outcome | None = None  # found before the program is run
+    accuracy: Accuracy | None = None  # at a quantized precision
+    arrived_quantized: bool = False
+    unproven: str = ""  # why a right result proves nothing
+    needs_pieces: bool = False  # one wrong layer could be lost in the rounding errors of all
+    right_in_pieces: bool = False
+    stateful: bool = False  # its calls update buffers or parameters
+    state_fault: str = ""  # it reads memory that nobody has cleared, so a right result is luck
+
+    @property
+    def delegated(self) -> float:
+        return sum(node.delegated for node in self.nodes) / max(len(self.nodes), 1)
+
+    def outcome(self, verdict: Verdict, detail: str = "", **fields: Any) -> Outcome:
+        return Outcome(verdict, detail, self.ops, self.delegated, **fields)
+
+
+def with_proof(part: Part, prepared: Prepared, precision: str) -> Part:
+    tags, graph, expectation = prepared.case.tags, prepared.exported.graph_module, part.expectation
+    arrived = "model" in tags and has_quantization(graph)
+    narrow = any(declared_dtype(node) in (torch.float16, torch.bfloat16) for node in graph.graph.nodes)
+    coarse = (precision != "fp32" or arrived or narrow) and is_deep(graph.graph)
+    return dataclasses.replace(
+        part,
+        arrived_quantized=arrived,
+        unproven=("" if "random" in tags else expectation.random) or prepared.untried,
+        needs_pieces=prepared.case.is_whole_model and bool(coarse or expectation.loose or expectation.random),
+    )
+
+
+def with_delegation(part: Part, prepared: Prepared, subject: Sequence[str]) -> Part:
+    whole_model = "model" in prepared.case.tags
+    if not part.delegated:
+        return dataclasses.replace(part, declined="nothing was delegated", must_run=whole_model)
+    outside = [] if whole_model else delegation.left_outside(subject, part.nodes)
+    return dataclasses.replace(part, declined=f"not delegated: {', '.join(outside)}") if outside else part
+
+
+def with_quantization(
+    part: Part,
+    prepared: Prepared,
+    subject: Sequence[str],
+    run: QuantizedRun,
+    prefix: str,
+    inputs: Sequence[Any],
+    precision: str,
+) -> Part:
+    updated, all_updated = part.expectation.updated_inputs, run.expectation.updated_inputs
+    first_updated = len(run.results[0]) - len(all_updated)
+    own = [*part.outputs, *(first_updated + all_updated.index(part.inputs[position]) for position in updated)]
+    expectation = dataclasses.replace(part.expectation, calls=[[c[at] for at in own] for c in run.expectation.calls])
+    accuracy = Accuracy.of(prepared, expectation, [[call[at] for at in own] for call in run.results])
+
+    nodes = [node for node in run.module.graph.nodes if f"{module_path(node)}.".startswith(prefix)]
+    in_float = delegation.left_in_float(subject, nodes)
+    refused = len(in_float) == len(subject) or (in_float and "model" not in prepared.case.tags)
+    fault = quantizer_fault(prepared, run, nodes, prefix, inputs, accuracy, precision)
+    return dataclasses.replace(
+        part,
+        expectation=expectation,
+        accuracy=accuracy,
+        declined=part.declined or (f"not quantized: {', '.join(in_float)}" if refused else ""),
+        quantizer_fault=Outcome(Verdict.WRONG_RESULT, fault) if fault else None,
+        must_run=part.must_run or bool(fault),
+    )
