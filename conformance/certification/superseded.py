@@ -10,7 +10,6 @@ from functools import partial
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from edge_cts.conformance.case import Case, Model
-from edge_cts.conformance.catalogue.statistics import STATISTIC
 from edge_cts.conformance.operands import Operand
 from edge_cts.conformance.sources import CATALOGUE, cases_in
 
@@ -33,4 +32,4 @@ def cases() -> Iterator[Case]:
 
 
 def _is_statistic(leaf: object) -> bool:
-    return isinstance(leaf, Operand) and leaf.role == STATISTIC
+    return isinstance(leaf, Operand) and leaf.role == "statistic"

@@ -254,9 +254,17 @@ def _mostly_differs(calls: Sequence[_Errors]) -> bool:
     for call in calls:
         candidates, wanted = call.expected.candidates, call.expected.value.array
         if call.got.dtype.kind != "f" and (call.expected.jumps or (candidates and candidates.reach.any())):
-            far = call.got != wanted if candidates else np.abs(call.error) > np.abs(wanted.astype(float)) / 8
+            far = _far_choices(candidates, call.got, wanted) if candidates else np.abs(call.error) > np.abs(wanted / 8)
             differing, total = differing + int(np.count_nonzero(far)), total + wanted.size
     return differing > total / 2
+
+
+def _far_choices(candidates: Candidates, got: Array, wanted: Array) -> Array:
+    """Where the value that was chosen is not even near the best, by the spread of all."""
+    values = candidates.values
+    best, chosen = (values[candidates.rows, side.clip(0, values.shape[1] - 1)] for side in (wanted, got))
+    ordinary = np.where(masked(values) | ~np.isfinite(values), np.nan, values)
+    return np.asarray(np.abs(best - chosen) > np.nanstd(ordinary) / 8)
 
 
 def _accuracy(calls: Sequence[_Errors]) -> dict[str, float]:

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 from edge_cts.reference.graphs import declared_dtype
 from edge_cts.reference.judging import operators, randomness, structure
 from edge_cts.reference.judging.compare import judge
-from edge_cts.reference.judging.ensemble import Ensemble, Values
+from edge_cts.reference.judging.ensemble import Ensemble
 from edge_cts.reference.judging.expected import (
     NUMPY_NAMES,
     Array,
@@ -30,6 +30,7 @@ from edge_cts.reference.judging.expected import (
     typical,
 )
 from edge_cts.reference.judging.limits import Limits
+from edge_cts.reference.judging.members import Values
 from edge_cts.reference.judging.tracing import Tracer
 from edge_cts.reference.oracle import Oracle, in_float64, widened
 from edge_cts.reference.precision import Arithmetic

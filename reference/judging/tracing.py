@@ -14,9 +14,10 @@ from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from edge_cts.reference.judging import operators, quantized, structure
-from edge_cts.reference.judging.ensemble import Environment, Step, Values, rerun_with, spread
+from edge_cts.reference.judging.ensemble import Step
 from edge_cts.reference.judging.expected import Candidates, Origin
 from edge_cts.reference.judging.limits import Limits, carried, choices, moved_choices
+from edge_cts.reference.judging.members import Environment, Values, rerun_with, spread
 from edge_cts.reference.judging.single_op import ulp_bound
 from edge_cts.reference.precision import Arithmetic, unit_roundoff
 
