@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from edge_cts.conformance.errors import UsageError
 from edge_cts.reports import toml_files
-from edge_cts.reports.records import Record, Verdict
+from edge_cts.reports.records import ONLY_IN_PACK, Record, Verdict
 
 SHIPPED = Path(__file__).parent / "known_defects"
 FORMAT_VERSION = 1
@@ -53,6 +53,7 @@ class KnownDefect(BaseModel):
     implementation: str | None = None
     versions: dict[str, Annotated[str, AfterValidator(_version_range)]] = {}
     machine_dependent: bool = False  # a case that passes is then no news
+    only_in_pack: bool = False  # its cases are kept out of packs, and must pass alone
 
     @cached_property
     def _case_pattern(self) -> re.Pattern[str]:
@@ -70,7 +71,8 @@ class KnownDefect(BaseModel):
 
     def concerns(self, record: Record) -> bool:
         return (
-            self.names(record.id, record.backend, record.precision)
+            not self.only_in_pack
+            and self.names(record.id, record.backend, record.precision)
             and (not self.targets or any(fnmatch.fnmatchcase(record.target or "", each) for each in self.targets))
             and self.implementation in (None, record.implementation)
         )
@@ -120,7 +122,8 @@ def draft_expectations(records: Iterable[Record]) -> str:
             # A large error must not raise the ceiling of a small one.
             size = draft_ceiling([record]).get("relative_rms_error")
             size_class = size and math.floor(math.log10(size))
-            groups[record.variant, record.verdict, alike, _draft_symptom(record), size_class].append(record)
+            kind = record.verdict, ONLY_IN_PACK in record.tags
+            groups[record.variant, kind, alike, _draft_symptom(record), size_class].append(record)
     entries = []
     for number, group in enumerate(groups.values(), 1):
         first = group[0]
@@ -136,6 +139,8 @@ def draft_expectations(records: Iterable[Record]) -> str:
             "implementation": first.implementation,
             "cases": [glob.escape(record.id) for record in group],
         }
+        if ONLY_IN_PACK in first.tags:
+            entry |= {"symptom": None, "ceiling": None, "only_in_pack": True}
         entries.append({key: value for key, value in entry.items() if value is not None})
     return tomli_w.dumps({"format": FORMAT_VERSION, "defect": entries})
 

@@ -11,6 +11,7 @@ Blame = Literal["backend", "quantizer", "fallback", "unknown"]
 
 ARRIVED_QUANTIZED = "arrived-quantized"  # the tag of a model that its owner quantized
 BASELINE = "baseline"  # the tag of what `bench` measured only to compare with
+ONLY_IN_PACK = "only-in-pack"  # the tag of a failure that needs other cases in the same program
 
 
 class Verdict(StrEnum):

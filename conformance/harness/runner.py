@@ -35,7 +35,7 @@ from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.harness.timing import Timing
 from edge_cts.conformance.sources import CATALOGUE, Address
 from edge_cts.reference.judging.expected import Results
-from edge_cts.reports.records import ARRIVED_QUANTIZED, Record, Verdict
+from edge_cts.reports.records import ARRIVED_QUANTIZED, ONLY_IN_PACK, Record, Verdict
 from edge_cts.reports.runs import TargetInfo
 
 __all__ = ["Attempt", "Runner"]
@@ -216,6 +216,7 @@ class Runner:
             repeated, outcome = Address(",".join(ids)), only_together(outcome, ids)
             modules = dict.fromkeys(str(each.module) for each in together if each.module != CATALOGUE)
             choice += [word for module in modules for word in ("--cases", module)]
+        found = {ARRIVED_QUANTIZED: part and part.arrived_quantized, ONLY_IN_PACK: together}
         record = record_of(
             outcome,
             id=address.id,
@@ -225,7 +226,7 @@ class Runner:
             target=target,
             backend_options=process.info.options,
             emulated=self.emulated(process, target),
-            tags=sorted([*tags, ARRIVED_QUANTIZED] if part and part.arrived_quantized else tags),
+            tags=sorted([*tags, *(tag for tag, holds in found.items() if holds)]),
             command=self.settings.command(repeated, backend, process.info.options, *choice),
             cached=attempt.cached,
         )

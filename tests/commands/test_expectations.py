@@ -8,7 +8,7 @@ from edge_cts.conformance.expectations import draft_expectations, no_longer_fail
 from edge_cts.conformance.harness.outcomes import record_of
 from edge_cts.conformance.harness.pipeline import run_here
 from edge_cts.conformance.sources import CATALOGUE, cases_in
-from edge_cts.reports.records import Record
+from edge_cts.reports.records import Record, Verdict
 
 ENTRY = """
 [[defect]]
@@ -49,6 +49,12 @@ def test_a_mended_defect_is_reported_unless_it_depends_on_the_machine(tmp_path):
     healthy = Record(**FAILURE.model_dump() | {"verdict": "pass"})
     assert no_longer_failing(read(tmp_path, ENTRY), [healthy, FAILURE]) == {"tail": [healthy]}
     assert no_longer_failing(read(tmp_path, ENTRY + "machine_dependent = true"), [healthy]) == {}
+
+
+def test_a_failure_that_needs_a_pack_is_drafted_to_run_alone_and_is_not_excused_there(tmp_path):
+    (defect,) = read(tmp_path, draft_expectations([FAILURE.model_copy(update={"tags": ["only-in-pack"]})]))
+    assert defect.names(FAILURE.id, FAILURE.backend, FAILURE.precision) and not defect.explains(FAILURE)
+    assert no_longer_failing([defect], [FAILURE.model_copy(update={"verdict": Verdict.PASS})]) == {}
 
 
 def test_a_draft_names_exactly_what_failed(tmp_path):

@@ -31,6 +31,7 @@ def test_a_wrong_result_names_the_smallest_set_and_its_command_repeats_it(tmp_pa
     records = packed("abs relu add sin tanh mul")
     assert len(records) == 6 and others_than_passes(records) == {"relu": "wrong-result"}
     assert records["relu"].headline.endswith("(only in one program of relu/plain, tanh/plain; each passes alone)")
+    assert "only-in-pack" in records["relu"].tags
     again = edge_cts(tmp_path, *shlex.split(records["relu"].command)[1:], "--results", "again")
     assert again.returncode == 1, again.stdout + again.stderr
     verdicts = {name: record["verdict"] for name, record in records_in(tmp_path / "again").items()}
