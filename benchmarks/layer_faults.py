@@ -16,9 +16,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from transformers.pytorch_utils import Conv1D
 
 from edge_cts.backends.base import Backend
-from edge_cts.conformance.case import Case
+from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.harness import in_pieces, pipeline
 from edge_cts.conformance.harness.outcomes import Attempt
@@ -31,7 +32,23 @@ sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 from honest import HONEST, OtherSums
 from planted_layers import FAULTS, Planted
 
-RUNS = [f"{model}:{precision}" for model in ("resnet-50", "minilm", "distilgpt2") for precision in ("fp16", "int8")]
+# XNNPACK's static quantizer raises on DistilGPT-2, since it quantizes the sum that makes the positions.
+RUNS = ["resnet-50:fp16", "resnet-50:int8", "minilm:fp16", "minilm:int8", "distilgpt2:fp16", "distilgpt2:int8-dynamic"]
+
+
+def with_linear_layers(case: Case) -> Case:
+    """GPT-2 has a layer of its own in place of nn.Linear, which a quantizer would leave in float."""
+
+    def build(rng: np.random.Generator) -> Model:
+        model = case.build(rng)
+        for path, layer in list(model.module.named_modules()):
+            if isinstance(layer, Conv1D):
+                linear = torch.nn.Linear(*layer.weight.shape)
+                linear.weight.data, linear.bias = layer.weight.t().contiguous(), layer.bias
+                model.module.set_submodule(path, linear)
+        return model
+
+    return dataclasses.replace(case, build=build)
 
 
 def lowered(case: Case, backend: Backend, precision: str) -> list[Lowered]:
@@ -79,7 +96,7 @@ def main() -> None:
     torch.set_num_threads(1)
     for run in options.runs:
         model, precision = run.split(":")
-        case = cases_in(CATALOGUE)[f"model/{model}"]
+        case = with_linear_layers(cases_in(CATALOGUE)[f"model/{model}"])
         # The faults meet the widest bounds that a backend can ask for.
         widest = lowered(case, OtherSums(), precision)
         strict = lowered(case, Planted(), precision) if precision == "fp16" else widest

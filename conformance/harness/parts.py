@@ -16,10 +16,10 @@ from edge_cts.conformance.harness.quantized_run import (
     QuantizedRun,
     quantizer_fault,
 )
+from edge_cts.conformance.prequantized import has_quantized_operators
 from edge_cts.reference.graphs import declared_dtype, module_path
 from edge_cts.reference.judging.expected import Expectation
 from edge_cts.reference.judging.pieces import is_deep
-from edge_cts.reference.judging.quantized import has_quantization
 from edge_cts.reports.records import Verdict
 
 
@@ -54,7 +54,7 @@ class Part:
 
 def with_proof(part: Part, prepared: Prepared, precision: str) -> Part:
     tags, graph, expectation = prepared.case.tags, prepared.exported.graph_module, part.expectation
-    arrived = "model" in tags and has_quantization(graph)
+    arrived = "model" in tags and has_quantized_operators(prepared.exported)
     narrow = any(declared_dtype(node) in (torch.float16, torch.bfloat16) for node in graph.graph.nodes)
     coarse = (precision != "fp32" or arrived or narrow) and is_deep(graph.graph)
     return dataclasses.replace(

@@ -207,8 +207,10 @@ def _slices(sample: _Sample) -> tuple[float, str]:
 
 def _slope(samples: Sequence[_Sample]) -> tuple[float, str]:
     limits = [sample.origin.slope for sample in samples]
-    values = np.concatenate([sample.values / sample.scales for sample in samples])
-    errors = np.concatenate([sample.errors / sample.scales for sample in samples])
+    # The scales of one integer kernel are least where a small error cannot show, in the middle of a step.
+    units = [1.0 if each.origin.quantized and not each.origin.estimated else each.scales for each in samples]
+    values = np.concatenate([sample.values / unit for sample, unit in zip(samples, units, strict=True)])
+    errors = np.concatenate([sample.errors / unit for sample, unit in zip(samples, units, strict=True)])
     if None in limits or np.count_nonzero(values) < _MIN_SAMPLE:
         return 0.0, ""
     energy = values @ values

@@ -17,7 +17,7 @@ class Interpreting(Backend):
 
     def lower(self, module, inputs, dynamic_shapes, precision):
         quantized = None
-        if precision == "int8":
+        if precision.startswith("int8"):
             from edge_cts.backends.xnnpack import XnnpackBackend
 
             program, quantized = XnnpackBackend().export(module, inputs, dynamic_shapes, precision)
