@@ -13,9 +13,11 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from transformers import GPT2LMHeadModel
 from transformers.pytorch_utils import Conv1D
 
 from edge_cts.backends.base import Backend
@@ -32,12 +34,15 @@ sys.path.append(str(Path(__file__).parent.parent / "tests" / "support"))
 from honest import HONEST, OtherSums
 from planted_layers import FAULTS, Planted
 
-# XNNPACK's static quantizer raises on DistilGPT-2, since it quantizes the sum that makes the positions.
 RUNS = ["resnet-50:fp16", "resnet-50:int8", "minilm:fp16", "minilm:int8", "distilgpt2:fp16", "distilgpt2:int8-dynamic"]
 
 
-def with_linear_layers(case: Case) -> Case:
-    """GPT-2 has a layer of its own in place of nn.Linear, which a quantizer would leave in float."""
+def quantizable(case: Case) -> Case:
+    """XNNPACK's quantizer leaves GPT-2's own kind of layer in float, and raises on the way it counts positions."""
+
+    def with_positions(module: torch.nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        positions = torch.arange(args[0].shape[1])[None]
+        return args, kwargs | {"position_ids": positions, "attention_mask": (positions.T >= positions)[None, None]}
 
     def build(rng: np.random.Generator) -> Model:
         model = case.build(rng)
@@ -46,6 +51,8 @@ def with_linear_layers(case: Case) -> Case:
                 linear = torch.nn.Linear(*layer.weight.shape)
                 linear.weight.data, linear.bias = layer.weight.t().contiguous(), layer.bias
                 model.module.set_submodule(path, linear)
+            elif isinstance(layer, GPT2LMHeadModel):
+                layer.register_forward_pre_hook(with_positions, with_kwargs=True)
         return model
 
     return dataclasses.replace(case, build=build)
@@ -96,7 +103,7 @@ def main() -> None:
     torch.set_num_threads(1)
     for run in options.runs:
         model, precision = run.split(":")
-        case = with_linear_layers(cases_in(CATALOGUE)[f"model/{model}"])
+        case = quantizable(cases_in(CATALOGUE)[f"model/{model}"])
         # The faults meet the widest bounds that a backend can ask for.
         widest = lowered(case, OtherSums(), precision)
         strict = lowered(case, Planted(), precision) if precision == "fp16" else widest

@@ -11,7 +11,7 @@ from edge_cts.conformance.certification.build import build_digests
 from edge_cts.conformance.certification.must_pass import refuse_if_changed, run_slot
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.isolation import Limits
-from edge_cts.conformance.harness.resuming import open_results, reserved
+from edge_cts.conformance.harness.resuming import earlier_results, open_results
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import Selection, check_names, parse_runners, select
 from edge_cts.conformance.harness.settings import Settings, new_run
@@ -55,13 +55,15 @@ def run_claim(
     resume: bool,
     progress: Progress,
 ) -> None:
+    if resume:
+        earlier_results(folder)  # for a refusal before the backend has started
     refuse_if_changed(manifest, profiles)
     required = required_slots(manifest, profiles)
     if len(required) > MOST_RECORDS:
         raise UsageError(f"the claim has {len(required):,} cases, and a certificate holds {MOST_RECORDS:,}: split it")
     slots = _share(list(required), shard)
     timed = list(_workloads(manifest)) if shard[0] == 1 else []
-    with reserved(folder, resume), Runner(settings) as runner:
+    with Runner(settings) as runner:
         selection = select_all(runner, manifest.backend, manifest.precisions, manifest.targets)
         run = new_run(settings, run_options(manifest, profiles, shard) | {"build": _build(runner, manifest.backend)})
         selection.describe(run)

@@ -17,8 +17,7 @@ from edge_cts.conformance.harness.isolation import ForkServer, Limits
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
 from edge_cts.conformance.sources import Address
-from edge_cts.reference import oracle
-from edge_cts.reference.judging.rules import OracleDisagrees
+from edge_cts.reference.judging import members
 
 HONEST = "interfering:Packing"
 CASES = """
@@ -76,11 +75,11 @@ def test_also_if_the_suites_own_code_is_the_first_to_call_it(here, tmp_path):
     path = tmp_path / "beyond.py"
     path.write_text("import torch\ndef build(): return torch.nn.Embedding(5, 3).eval(), (torch.tensor([1, 99]),)")
     record = here.run(Address("beyond", None, str(path)), HONEST, "fp32")
-    assert (record.verdict, record.headline) == ("invalid", "IndexError: index out of range in self")
+    assert record.verdict == "invalid" and record.headline.endswith("IndexError: index out of range in self")
 
 
 def test_so_is_one_on_which_the_oracle_disagrees(here, monkeypatch):
-    monkeypatch.setattr(oracle.Oracle, "__call__", mock.Mock(side_effect=OracleDisagrees("no float64 kernel")))
+    monkeypatch.setattr(members, "evaluate", mock.Mock(side_effect=NotImplementedError("no float64 kernel")))
     assert here.run(Address("relu/plain"), HONEST, "fp32").verdict == "invalid"
 
 
@@ -92,9 +91,9 @@ def calls_torch_wrongly(*arguments, **keywords):
     ("owner", "name", "fault", "said"),
     [
         (preparation, "at_precision", mock.Mock(side_effect=KeyError("ours")), "preparing the case: KeyError"),
-        (oracle.Oracle, "__call__", calls_torch_wrongly, "preparing the case: RuntimeError"),
+        (members, "evaluate", calls_torch_wrongly, "judging the case: RuntimeError"),
         (torch.nn.Module, "_call_impl", mock.Mock(side_effect=MemoryError), "preparing the case: MemoryError"),
-        (pipeline, "_with_delegation", calls_torch_wrongly, "judging the case: RuntimeError"),
+        (pipeline, "with_delegation", calls_torch_wrongly, "judging the case: RuntimeError"),
         (pipeline, "conclude", mock.Mock(side_effect=IndexError("ours")), "judging the case: IndexError"),
     ],
 )
