@@ -56,6 +56,13 @@ class ExportSetting(StrEnum):
 FOR_STATE = frozenset({ExportSetting.INITIALIZED_BUFFERS, ExportSetting.BUFFERS_OUTSIDE})  # idle in a model without
 
 
+class GraphCannotRun(Exception):
+    """A graph that the quantizer has made raises when it is called. That is its cause, and the quantizer's fault."""
+
+    def __str__(self) -> str:
+        return f"the quantizer's graph cannot run: {type(self.__cause__).__name__}: {self.__cause__}"
+
+
 @dataclass(frozen=True)
 class Node:
     """An operator of the lowered graph. Leave out getitem, quantize, dequantize and constants."""

@@ -22,7 +22,7 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
-from edge_cts.backends.base import Backend, ExportSetting, Platform, Program, Runnable, TargetNeeds
+from edge_cts.backends.base import Backend, ExportSetting, GraphCannotRun, Platform, Program, Runnable, TargetNeeds
 from edge_cts.backends.provenance import label_sources, lowered_nodes
 from edge_cts.backends.targets.protocol import PTE, SIGNATURE
 from edge_cts.reference.precision import is_quantized
@@ -146,8 +146,11 @@ def _quantize(program: ExportedProgram, quantizer: Any, inputs: tuple[Any, ...])
         for tensor, initial in before:
             tensor.detach().copy_(initial)
 
-    with torch.no_grad():
-        prepared(*tree_map_only(torch.Tensor, torch.clone, inputs))
+    try:
+        with torch.no_grad():
+            prepared(*tree_map_only(torch.Tensor, torch.clone, inputs))
+    except Exception as error:
+        raise GraphCannotRun from error
     # Calibration is a call like any other, and advances the model's state. So does conversion, whose constant
     # folding runs each update that reads no input.
     restore_state()

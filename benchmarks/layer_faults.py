@@ -42,7 +42,7 @@ def quantizable(case: Case) -> Case:
 
     def with_positions(module: torch.nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
         positions = torch.arange(args[0].shape[1])[None]
-        return args, kwargs | {"position_ids": positions, "attention_mask": (positions.T >= positions)[None, None]}
+        return args, kwargs | {"position_ids": positions, "attention_mask": (positions <= positions.T)[None, None]}
 
     def build(rng: np.random.Generator) -> Model:
         model = case.build(rng)
@@ -79,8 +79,8 @@ def is_caught(program: Lowered, sound: Results, results: Results) -> bool | None
     return bool(judge(share, [[call[at] for at in changed] for call in results]).faults) if changed else None
 
 
-def trials(programs: list[Lowered], seed: int) -> Iterator[tuple[str, str, bool, bool]]:
-    """Each fault, its layer, and whether the whole and the pieces show it."""
+def trials(programs: list[Lowered], seed: int) -> Iterator[tuple[str, bool, str]]:
+    """Each fault with its layer, whether the whole model alone shows it, and the verdict."""
     backend, rng = Planted(), np.random.default_rng(seed)
     loaded = [(program, backend.load(program.program)) for program in programs]
     sound = [pipeline.call_program(run, program.calls) for program, run in loaded]
@@ -90,7 +90,8 @@ def trials(programs: list[Lowered], seed: int) -> Iterator[tuple[str, str, bool,
             results = (pipeline.call_program(run, program.calls) for program, run in loaded[::-1])
             if (by_pieces := is_caught(programs[1], sound[1], next(results))) is not None:
                 by_whole = is_caught(programs[0], sound[0], next(results))
-                yield fault.__name__, f"{backend.hit} {layer}", bool(by_whole), by_pieces
+                verdict = "caught" if by_whole or by_pieces else outcome_of(programs, backend).verdict
+                yield f"{fault.__name__} in {backend.hit}, layer {layer}", bool(by_whole), verdict
                 break
 
 
@@ -114,10 +115,10 @@ def main() -> None:
             print(f"{run} {adapter.__name__}: {outcome.verdict}{blame}, {used:.2f} of the limits. {outcome.detail}")
         del strict
         counts: Counter[str] = Counter()
-        for fault, layer, by_whole, by_pieces in itertools.islice(trials(widest, options.seed), options.faults):
-            counts.update(planted=1, whole=by_whole, caught=by_whole or by_pieces)
-            if not (by_whole or by_pieces):
-                print(f"{run} missed {fault} in {layer}")
+        for fault, by_whole, verdict in itertools.islice(trials(widest, options.seed), options.faults):
+            counts.update(planted=1, whole=by_whole, caught=verdict == "caught")
+            if verdict != "caught":
+                print(f"{run} not caught: {fault} gives {verdict}")
         print(f"{run}: {counts['caught']} of {counts['planted']} caught, {counts['whole']} without pieces", flush=True)
 
 

@@ -14,16 +14,14 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from edge_cts.backends.base import Backend, Program, Runnable
+from edge_cts.backends.base import Backend, GraphCannotRun, Program, Runnable
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.checks import Outcome
-from edge_cts.conformance.errors import first_line
 from edge_cts.conformance.harness import delegation, stages
 from edge_cts.conformance.harness.adapters import arithmetic_of, chosen_adapter
 from edge_cts.conformance.harness.parts import Part, with_delegation, with_proof, with_quantization
 from edge_cts.conformance.harness.preparation import fresh, prepare
 from edge_cts.conformance.harness.quantized_run import (
-    GraphCannotRun,
     run_quantized,
 )
 from edge_cts.conformance.harness.stages import Stage
@@ -56,8 +54,12 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
 
     stages.enter(Stage.LOWER, ops=prepared[0].ops)
     started = time.perf_counter()
-    with backend.with_settings(model.settings):
-        program = backend.lower(model.module, fresh(model.inputs[0]), model.dynamic_shapes, precision)
+    try:
+        with backend.with_settings(model.settings):
+            program = backend.lower(model.module, fresh(model.inputs[0]), model.dynamic_shapes, precision)
+    except GraphCannotRun as error:
+        stages.note(blame="quantizer")
+        raise error.__cause__ or error from None
     seconds = time.perf_counter() - started
     if is_quantized(precision) and program.quantized is None:
         raise TypeError(f"at {precision}, lower() must give its quantize/dequantize graph as Program.quantized")
@@ -72,8 +74,7 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         if program.quantized:
             quantized = run_quantized(program.quantized, model, updated, arithmetic_of(backend, precision))
     except GraphCannotRun as error:
-        why = f"the quantized graph cannot run: {first_line(error.__cause__ or error)}"
-        broken = Outcome(Verdict.LOWERING_ERROR, why)
+        broken = Outcome(Verdict.LOWERING_ERROR, str(error))
     parts = []
     for index, (each, subject) in enumerate(zip(prepared, subjects, strict=True)):
         prefix = "" if len(cases) == 1 else f"parts.{index}."
@@ -119,7 +120,7 @@ def conclude(lowered: Lowered, part: Part, results: Results) -> Outcome:
         return part.outcome(Verdict.WRONG_RESULT, ruin, blame="quantizer", metrics=metrics)
     if part.declined:
         return part.outcome(Verdict.DECLINED, part.declined, metrics=metrics)
-    if doubt := part.unproven or judgement.doubt or ("" if part.right_in_pieces else part.expectation.loose):
+    if doubt := part.unproven or _doubt(part, judgement.far, own):
         return part.outcome(Verdict.INVALID, doubt, metrics=metrics)
     return part.outcome(Verdict.PASS, metrics=metrics)
 
@@ -168,6 +169,20 @@ def _share(part: Part, results: Results, input_count: int, alone: bool) -> Resul
         own = outputs if alone else outputs[part.outputs.start : part.outputs.stop]
         shares.append([*own, *(inputs[part.inputs[position]] for position in part.expectation.updated_inputs)])
     return shares
+
+
+def _doubt(part: Part, far: Sequence[int], results: Results) -> str:
+    """Why results that are within their limits are no pass."""
+    expectation, accuracy = part.expectation, part.accuracy
+
+    def vouched(position: int) -> bool:
+        return accuracy is not None and accuracy.vouches_for(position, expectation, results)
+
+    if names := [expectation.name(position) for position in far if not vouched(position)]:
+        return f"{names[0]} is far from the reference, but too ill-conditioned to tell a fault from rounding"
+    loose = (position for position, rule in enumerate(expectation.calls[0]) if rule.loose)
+    settled = part.right_in_pieces or (accuracy and accuracy.of_pieces and all(map(vouched, loose)))
+    return "" if settled else expectation.loose
 
 
 def _overwritten_inputs(lowered: Lowered, part: Part, results: Results) -> list[str]:

@@ -9,16 +9,13 @@ import torch
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
+from edge_cts.backends.base import GraphCannotRun
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.harness.preparation import Prepared, call_module, fresh, updated_values
 from edge_cts.reference.judging import quantizer
 from edge_cts.reference.judging.expected import Expectation, Results, Value
 from edge_cts.reference.judging.rules import expect_quantized
 from edge_cts.reference.precision import Arithmetic
-
-
-class GraphCannotRun(Exception):
-    """The quantizer's fault."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +34,7 @@ class Accuracy:
     measured_calls: list[int]  # of a whole model: those that it was not calibrated on, if there are any
     graph_sqnr_db: float  # of the graph itself, on the calibration inputs
     choice_sqnr_db: float = math.inf  # of the values in the graph that an index is chosen among
+    of_pieces: bool = False
 
     @classmethod
     def of(cls, prepared: Prepared, graph: Expectation, results: Results) -> "Accuracy":
@@ -50,13 +48,26 @@ class Accuracy:
             if exact.candidates and rule.candidates
         ]
         of_choices = quantizer.sqnr_db([[exact] for exact, _ in scores], [[got] for _, got in scores], by_origin=False)
-        return cls(floats, calls, quantizer.sqnr_db(floats[:1], results[:1], by_origin=False), of_choices)
+        of_graph = quantizer.sqnr_db(floats[:1], results[:1], by_origin=False)
+        return cls(floats, calls, of_graph, of_choices, prepared.case.in_pieces)
 
     def sqnr_db(self, results: Results) -> float:
         if not self.measured_calls:
             return self.graph_sqnr_db
         floats, got = [self.floats[at] for at in self.measured_calls], [results[at] for at in self.measured_calls]
         return min(quantizer.sqnr_db(floats, got, by_origin=True), self.choice_sqnr_db)
+
+    def vouches_for(self, position: int, graph: Expectation, results: Results) -> bool:
+        """Whether a result that its limits say too little of is near enough to be right.
+
+        One outlier makes the step of a whole tensor coarse, so a kernel with a scale for each row is far from the graph
+        and near float.
+        """
+        rule, exact, got = graph.calls[0][position], self.floats[0][position], results[0][position]
+        if self.of_pieces:
+            return quantizer.is_near_either(got, rule.value, exact.value)
+        # A whole model's floats have been held to the floor.
+        return bool(self.measured_calls and rule.origins) and all(each.quantized for each in rule.origins.values())
 
     def ruin(self, results: Results) -> str:
         """Why the program's outputs are of no use, whoever is at fault."""

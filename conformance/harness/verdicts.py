@@ -37,7 +37,7 @@ def outcome_of_trouble(reply: Reply, limits: Limits) -> Outcome:
     if not is_the_backends(reply):
         verdict = Verdict.INVALID
     detail = "\n".join(filter(None, (headline, native_output(reply.log), _tail(reply.trace))))
-    return Outcome(verdict, detail, reply.facts.get("ops", ()), reply.facts.get("delegated"))
+    return Outcome(verdict, detail, reply.facts.get("ops", ()), reply.facts.get("delegated"), reply.facts.get("blame"))
 
 
 def is_the_backends(trouble: Reply) -> bool:

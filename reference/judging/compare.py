@@ -29,7 +29,7 @@ _STEP_SLACK = 4  # among a handful of elements, one that rounds the other way wo
 class Judgement:
     faults: list[str]  # the first is the earliest
     metrics: dict[str, float]
-    doubt: str = ""  # why a result that is within its limits is still no pass
+    far: Sequence[int] = ()  # the results that wide limits have let through, though they are far from the reference
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class _Sample:
 def judge(expectation: Expectation, results: Sequence[Sequence[Value]]) -> Judgement:
     if faults := list(_faults_of_form(expectation, results)):
         return Judgement(faults, {})
-    usages, measured, doubts = [0.0], [], []
+    usages, measured, far = [0.0], [], []
     with np.errstate(all="ignore"):
         for position in range(len(expectation.calls[0])):
             name = expectation.name(position)
@@ -98,12 +98,10 @@ def judge(expectation: Expectation, results: Sequence[Sequence[Value]]) -> Judge
             calls = [call for call in calls if not any(each.random for each in call.expected.origins.values())]
             measured += [call for call in calls if call.got.dtype.kind == "f"]
             if any(map(_is_far, calls)) or _mostly_differs(calls):
-                doubts.append(
-                    f"{name} is far from the reference, but too ill-conditioned to tell a fault from rounding"
-                )
+                far.append(position)
         metrics = {"bound_used": max(usages), **_accuracy(measured)}
     finite = {name: value for name, value in metrics.items() if np.isfinite(value)}
-    return Judgement(faults, finite, doubts[0] if doubts else "")
+    return Judgement(faults, finite, far)
 
 
 def _faults_of_form(expectation: Expectation, results: Sequence[Sequence[Value]]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from edge_cts.reference.judging import operators, quantized
-from edge_cts.reference.judging.expected import PLACE_BITS, Array, Expected, Results, masked
+from edge_cts.reference.judging.expected import PLACE_BITS, Array, Expected, Results, Value, masked, typical
 from edge_cts.reference.judging.structure import ancestors, arguments_of, attribute_of, name_of, only_moves
 from edge_cts.reference.oracle import evaluate, widened
 
@@ -38,6 +38,19 @@ def sqnr_db(floats: Floats, results: Results, by_origin: bool) -> float:
                 energy = np.array([np.square(exact[own]).sum(), np.square(got[own] - exact[own]).sum()])
                 energies[position, origin] = energies.get((position, origin), 0) + energy
     return min((10 * math.log10(s / n) for s, n in energies.values() if s and n), default=math.inf)
+
+
+def is_near_either(got: Value, graph: Value, exact: Value) -> bool:
+    """In every row and every channel, at least 12 dB from the graph's values or from float."""
+
+    def is_near(wanted: Array) -> bool:
+        judged = np.isfinite(wanted) & ~masked(wanted)
+        error, signal = (np.where(judged, each, 0.0) ** 2 for each in (got.array - wanted, wanted))
+        signal = np.maximum(signal, typical(wanted) ** 2)
+        others = [tuple(each for each in range(wanted.ndim) if each != axis) for axis in range(wanted.ndim)]
+        return all(np.all(error.sum(axes) <= signal.sum(axes) / 16) for axes in others or [()])
+
+    return got.array.dtype.kind == "f" and (is_near(graph.array) or is_near(exact.array))
 
 
 def lost_finiteness(floats: Floats, results: Results) -> str:

@@ -11,8 +11,10 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.conformance.harness import pipeline
+from edge_cts.conformance.harness.runner import Runner
+from edge_cts.conformance.harness.settings import Settings
 from edge_cts.conformance.operands import W, X, case
-from edge_cts.conformance.sources import CATALOGUE, cases_in
+from edge_cts.conformance.sources import CATALOGUE, Address, cases_in
 
 
 def _to_five_bits(integers):
@@ -75,3 +77,17 @@ class BrokenGraph(XnnpackBackend):
 def test_a_quantized_graph_that_cannot_run_blames_the_quantizer():
     outcome = pipeline.run_here(case("c", F.linear, X(4, 16), W(8, 16)), BrokenGraph(), "int8")
     assert (outcome.verdict, outcome.blame) == ("lowering-error", "quantizer") and "cannot run" in outcome.detail
+
+
+def test_so_does_one_that_cannot_be_calibrated(tmp_path):
+    """XNNPACK's quantizer turns the scalar of an integer sum into a float, as in every Hugging Face decoder."""
+    path = tmp_path / "positions.py"
+    path.write_text(
+        "import torch\n"
+        "class Model(torch.nn.Embedding):\n"
+        "    def forward(self, tokens): return super().forward(tokens + 1)\n"
+        "def build(): return Model(9, 4).eval(), (torch.tensor([1, 2, 5]),)"
+    )
+    with Runner(Settings(in_process=True)) as runner:
+        record = runner.run(Address("positions", None, str(path)), "xnnpack", "int8")
+    assert (record.verdict, record.blame) == ("lowering-error", "quantizer")

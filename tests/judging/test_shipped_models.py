@@ -253,3 +253,18 @@ def test_a_deep_model_that_arrives_quantized_is_cut_between_its_quantized_layers
     judged = Judged(model(build), XnnpackBackend(), "fp32")
     assert len(judged.pieces.parts[0].outputs) > 10 and judged.on(XnnpackBackend()).verdict == "pass"
     assert judged.on(changing(XnnpackBackend, lambda y: y * 1.05)).verdict == "wrong-result"
+
+
+def test_an_outlier_that_coarsens_a_dynamic_scale_gives_no_false_alarm_and_no_false_pass():
+    def build():
+        rows = torch.randn(32, 64)
+        rows[0] *= 300
+        return nn.Sequential(*(nn.Linear(64, 64) for _ in range(4))).eval(), rows, rows.flip(1)
+
+    def with_a_wrong_row(y):
+        y[5] = y[6]
+        return y
+
+    judged = Judged(model(build), XnnpackBackend(), "int8-dynamic")
+    assert judged.pieces.parts[0].expectation.loose and judged.on(XnnpackBackend()).verdict == "pass"
+    assert judged.on(changing(XnnpackBackend, with_a_wrong_row)).verdict in ("invalid", "wrong-result")
