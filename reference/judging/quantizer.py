@@ -46,9 +46,11 @@ def is_near_either(got: Value, graph: Value, exact: Value) -> bool:
     def is_near(wanted: Array) -> bool:
         judged = np.isfinite(wanted) & ~masked(wanted)
         error, signal = (np.where(judged, each, 0.0) ** 2 for each in (got.array - wanted, wanted))
-        signal = np.maximum(signal, typical(wanted) ** 2)
-        others = [tuple(each for each in range(wanted.ndim) if each != axis) for axis in range(wanted.ndim)]
-        return all(np.all(error.sum(axes) <= signal.sum(axes) / 16) for axes in others or [()])
+        # A row with an outlier has large errors throughout.
+        of_row = np.median(np.atleast_1d(signal), -1, keepdims=True)
+        shares = error / np.maximum(signal, np.maximum(of_row, typical(wanted) ** 2))
+        others = [tuple(each for each in range(shares.ndim) if each != axis) for axis in range(shares.ndim)]
+        return all(np.all(shares.mean(axes) <= 1 / 16) for axes in others)
 
     return got.array.dtype.kind == "f" and (is_near(graph.array) or is_near(exact.array))
 
