@@ -115,9 +115,9 @@ def conclude(lowered: Lowered, part: Part, results: Results) -> Outcome:
         return part.outcome(found.verdict, found.detail, blame="quantizer", metrics=metrics)
     if faults:
         return part.outcome(Verdict.WRONG_RESULT, "\n".join(faults[:_SHOWN_FAULTS]), metrics=metrics)
-    # The program is faithful to its graph, so what ruined it is the quantizer.
     if part.accuracy and (ruin := part.accuracy.ruin(own)):
-        return part.outcome(Verdict.WRONG_RESULT, ruin, blame="quantizer", metrics=metrics)
+        blame = None if part.accuracy.graph_is_healthy else "quantizer"
+        return part.outcome(Verdict.WRONG_RESULT, ruin, blame=blame, metrics=metrics)
     if part.declined:
         return part.outcome(Verdict.DECLINED, part.declined, metrics=metrics)
     if doubt := part.unproven or _doubt(part, judgement.far, own):

@@ -35,6 +35,7 @@ class Accuracy:
     graph_sqnr_db: float  # of the graph itself, on the calibration inputs
     choice_sqnr_db: float = math.inf  # of the values in the graph that an index is chosen among
     of_pieces: bool = False
+    graph_is_healthy: bool = False  # it is finite, and so far above the floor that rounding cannot take a program below
 
     @classmethod
     def of(cls, prepared: Prepared, graph: Expectation, results: Results) -> "Accuracy":
@@ -49,7 +50,9 @@ class Accuracy:
         ]
         of_choices = quantizer.sqnr_db([[exact] for exact, _ in scores], [[got] for _, got in scores], by_origin=False)
         of_graph = quantizer.sqnr_db(floats[:1], results[:1], by_origin=False)
-        return cls(floats, calls, of_graph, of_choices, prepared.case.in_pieces)
+        accuracy = cls(floats, calls, of_graph, of_choices, prepared.case.in_pieces)
+        healthy = accuracy.sqnr_db(results) > 2 * quantizer.MODEL_FLOOR_DB and not accuracy.ruin(results)
+        return dataclasses.replace(accuracy, graph_is_healthy=healthy)
 
     def sqnr_db(self, results: Results) -> float:
         if not self.measured_calls:
