@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from edge_cts.reference.graphs import declared_dtype
 from edge_cts.reference.judging.expected import NO_PLACE, NO_POSITION, PLACE_BITS, Candidates, Origin
 
 # Runs one operator with some of its operands replaced, and gives one of its results.
@@ -60,7 +61,7 @@ def carried(
     origins = {number: origin for limits in operands.values() for number, origin in limits.origins.items()}
     first, *others = operands.values()
     if moves:
-        places = _followed(rerun, {node: limits.all_places() for node, limits in operands.items()})
+        places = _followed(rerun, {node: limits.all_places().double() for node, limits in operands.items()})
         return Limits(bound, scale, origins, places)
     if not others and first.bound.shape == result.shape:
         return Limits(bound, scale, origins, first.places)
@@ -88,7 +89,7 @@ def choices(values: Tensor, radii: Tensor, indices: Tensor, axis: int | None, pl
 
 
 def moved_choices(rerun: Rerun, operand: Node, candidates: Candidates) -> Candidates:
-    rows = _followed(rerun, {operand: torch.tensor(candidates.rows)})
+    rows = _followed(rerun, {operand: torch.tensor(candidates.rows, dtype=declared_dtype(operand))})
     return replace(candidates, rows=rows.numpy())
 
 

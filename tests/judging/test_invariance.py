@@ -32,6 +32,7 @@ TAILS = {
     "flipped in place": lambda y, x: y.clone().neg_(),
     "padded with a mask": lambda y, x: F.pad(y, (0, 40), value=-1e4),
     "masked": lambda y, x: torch.stack([y, y]).masked_fill(torch.arange(2).view(2, *[1] * y.dim()) > 0, -1e4),
+    "written to a cache": lambda y, x: y.new_zeros(3, *y.shape).index_put_((torch.tensor([1]),), y),
     "beside a constant": lambda y, x: torch.cat([y.flatten(), torch.full((2000,), 3e3, dtype=y.dtype)]),
     "beside pixels": lambda y, x: torch.cat([x.flatten().sigmoid() * 640, y.flatten()]),
 }
