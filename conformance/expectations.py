@@ -127,7 +127,7 @@ def draft_expectations(records: Iterable[Record]) -> str:
     entries = []
     for number, group in enumerate(groups.values(), 1):
         first = group[0]
-        entry = {
+        entry: dict[str, object] = {
             "cause": first.known_defect or f"unexplained_{number}",
             "summary": first.headline,
             "backend": first.backend,
