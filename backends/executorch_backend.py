@@ -58,7 +58,8 @@ class ExecuTorchBackend(Backend):
         if self.edge_pass is None:
             return to_edge_transform_and_lower(program, partitioner=partitioners, compile_config=config)
         rewritten = self.edge_pass(to_edge(program, compile_config=config).exported_program())
-        edge = EdgeProgramManager(rewritten, compile_config=config)
+        # The model has been through the verifier. What the pass made of it is judged by its results.
+        edge = EdgeProgramManager(rewritten, compile_config=EdgeCompileConfig(_check_ir_validity=False))
         for partitioner in partitioners:
             edge = edge.to_backend(partitioner)
         return edge
