@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
 from edge_cts.reference.graphs import is_quantize_or_dequantize
 from edge_cts.reference.judging import operators
@@ -35,11 +35,6 @@ def is_quantize(node: Node) -> bool:
 
 def is_dequantize(node: Node) -> bool:
     return is_quantize_or_dequantize(str(node.target)) and name_of(node).startswith("dequantize_")
-
-
-def has_quantization(module: GraphModule) -> bool:
-    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
-    return any(is_dequantize(node) for graph in graphs for node in graph.nodes)
 
 
 def is_dynamic(node: Node) -> bool:

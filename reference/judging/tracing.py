@@ -33,7 +33,6 @@ class Tracer:
     def __init__(self, module: GraphModule, updated: list[Node], arithmetic: Arithmetic) -> None:
         self.arithmetic = arithmetic
         self.numbers = {node: number for number, node in enumerate(module.graph.nodes)}
-        self.has_steps = quantized.has_quantization(module)
         self._tail = _tail([*module.graph.output_node().all_input_nodes, *updated])
         self._known: dict[Node, list[tuple[Known, int]]] = {}
 
@@ -130,7 +129,7 @@ class Tracer:
             return None
         storage = self.arithmetic.storage(values.storage)
         scale = _at_least(GRAPH_FACTOR * stray, self.arithmetic.underflow(storage))
-        in_steps = self.has_steps and any(map(quantized.is_dequantize, structure.ancestors([node])))
+        in_steps = any(map(quantized.is_dequantize, structure.ancestors([node])))
         slope = None if runs[0].is_complex() else _slope_limit(runs, scale) + 4 * unit_roundoff(storage)
         if in_steps and slope is not None:
             slope = max(slope, quantized.SLOPE)
