@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 
 import torch
 
-from edge_cts.reference.precision import Allowance
+from edge_cts.backends.inspection.inspector import Inspector
+from edge_cts.reference.precision import Allowance, Precision, precision_named
 
 __all__ = [
     "Allowance",
@@ -19,6 +20,7 @@ __all__ = [
     "Inexpressible",
     "Node",
     "Platform",
+    "Precision",
     "Program",
     "Runnable",
     "TargetNeeds",
@@ -114,6 +116,7 @@ class Backend(ABC):
     """An adapter. It is imported, built and called in child processes only."""
 
     precisions: ClassVar[Sequence[str]] = ("fp32",)  # the first is the default
+    own_precisions: ClassVar[Sequence[Precision]] = ()  # the rows of those that are not in the suite's table
     default_options: ClassVar[Mapping[str, str]] = {}  # the keys that --backend-option may set
     allowances: ClassVar[frozenset[Allowance]] = frozenset()
     packages: ClassVar[Sequence[str]] = ()  # distributions whose versions go into run.json
@@ -139,6 +142,9 @@ class Backend(ABC):
 
     def __init__(self, options: Mapping[str, str] | None = None) -> None:
         self.options = {**self.default_options, **(options or {})}
+
+    def precision(self, name: str) -> Precision:
+        return precision_named(name, self.own_precisions)
 
     @property
     def benchmark_options(self) -> Mapping[str, str]:
@@ -173,6 +179,10 @@ class Backend(ABC):
     def target_needs(self, platform: Platform) -> TargetNeeds | None:
         """None if its programs do not run on such a target. Raise Unavailable if they would, but a file is missing."""
         return None
+
+    def inspector(self) -> Inspector:
+        """What the suite may see of the lowering, to name culprits."""
+        return Inspector()
 
     def set_threads(self, count: int) -> None:
         """Use this many threads in programs that are loaded from now on."""

@@ -23,9 +23,9 @@ from torch.fx import GraphModule
 from torch.utils._pytree import tree_map_only
 
 from edge_cts.backends.base import Backend, ExportSetting, GraphCannotRun, Platform, Program, Runnable, TargetNeeds
+from edge_cts.backends.inspection.inspector import Inspector, PassInspector
 from edge_cts.backends.provenance import label_sources, lowered_nodes
 from edge_cts.backends.targets.protocol import PTE, SIGNATURE
-from edge_cts.reference.precision import is_quantized
 
 __all__ = ["ExecuTorchBackend"]
 
@@ -71,7 +71,7 @@ class ExecuTorchBackend(Backend):
         """The ATen program that is lowered and, at a quantized precision, its quantize/dequantize graph."""
         program = torch.export.export(module, inputs, dynamic_shapes=dynamic_shapes)
         label_sources(program.graph_module)
-        if not is_quantized(precision):
+        if not self.precision(precision).quantized:
             return program, None
         quantized = _quantize(program, self.quantizer(precision), inputs)
         return torch.export.export(copy.deepcopy(quantized), inputs, dynamic_shapes=dynamic_shapes), quantized
@@ -105,6 +105,9 @@ class ExecuTorchBackend(Backend):
     def target_needs(self, platform: Platform) -> TargetNeeds | None:
         """The runtime and its own kernels. A delegate's adapter adds its library."""
         return TargetNeeds()
+
+    def inspector(self) -> Inspector:
+        return Inspector(PassInspector())
 
     def set_threads(self, count: int) -> None:
         super().set_threads(count)

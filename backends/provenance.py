@@ -7,7 +7,7 @@ import torch
 from torch.fx import GraphModule
 
 from edge_cts.backends.base import Node
-from edge_cts.reference.graphs import is_bookkeeping, is_quantize_or_dequantize, module_path
+from edge_cts.reference.programs.queries import is_bookkeeping, is_quantize_or_dequantize, module_path
 
 _KEY = "edge_cts_source"
 

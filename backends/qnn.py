@@ -9,6 +9,9 @@ from torch.export import ExportedProgram
 
 from edge_cts.backends.base import Allowance, ExportSetting, Platform, TargetNeeds, Unavailable
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
+from edge_cts.backends.inspection.inspector import Inspector
+from edge_cts.backends.qnn_builders import QnnBuilders
+from edge_cts.backends.qnn_passes import QnnPasses
 from edge_cts.backends.qnn_sdk import htp_needs, load_sdk
 
 _QUANT_DTYPES = {"int8": "use_8a8w", "16a8w": "use_16a8w", "16a4w": "use_16a4w"}
@@ -59,6 +62,9 @@ class QnnBackend(ExecuTorchBackend):
         """The delegate allocates the buffers that it updates, and does not clear them."""
         delegates = (each.original_module for each in edge.graph_module.modules() if hasattr(each, "original_module"))
         return [name for each in delegates for name in each.graph_signature.buffers_to_mutate.values()]
+
+    def inspector(self) -> Inspector:
+        return Inspector(QnnPasses(), QnnBuilders())
 
     def target_needs(self, platform: Platform) -> TargetNeeds | None:
         from executorch.backends.qualcomm.utils.utils import get_soc_to_htp_arch_map

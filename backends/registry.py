@@ -1,7 +1,7 @@
 """Finds adapters by name. Listing them imports none of them."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.metadata import entry_points
 
 from edge_cts.backends.base import Backend, Unavailable
@@ -19,6 +19,10 @@ def known_backends() -> dict[str, str]:
     """Each name, with the module:Class that it stands for."""
     installed = {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)}
     return _BUILT_IN | {name: value for name, value in sorted(installed.items()) if name not in _BUILT_IN}
+
+
+def all_built_in(names: Iterable[str]) -> bool:
+    return set(names) <= _BUILT_IN.keys()
 
 
 def spelled(name: str) -> str:

@@ -11,6 +11,10 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
 
 from edge_cts.backends.base import Allowance, Platform, TargetNeeds
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
+from edge_cts.backends.inspection.inspector import Inspector
+from edge_cts.backends.xnnpack_builders import XnnpackBuilders
+from edge_cts.backends.xnnpack_partitioning import XnnpackPartitioning
+from edge_cts.backends.xnnpack_passes import XnnpackPasses
 
 
 class XnnpackBackend(ExecuTorchBackend):
@@ -25,6 +29,9 @@ class XnnpackBackend(ExecuTorchBackend):
     def quantizer(self, precision: str) -> Any:
         config = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=precision == "int8-dynamic")
         return XNNPACKQuantizer().set_global(config)
+
+    def inspector(self) -> Inspector:
+        return Inspector(XnnpackPasses(), XnnpackBuilders(), XnnpackPartitioning())
 
     def target_needs(self, platform: Platform) -> TargetNeeds | None:
         return TargetNeeds(libraries=["executorch_backend_xnnpack"])

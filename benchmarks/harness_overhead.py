@@ -10,10 +10,10 @@ from statistics import median
 
 import torch.nn.functional as F
 
-from edge_cts.conformance.benchmarking.blocks import BlockRequest, time_block
-from edge_cts.conformance.benchmarking.figures import median_interval
 from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
+from edge_cts.conformance.harness.latency.blocks import BlockRequest, time_block
+from edge_cts.conformance.harness.latency.figures import median_interval
 from edge_cts.conformance.operands import W, X, case
 
 PAIRS, SECONDS, LIMIT = 150, 0.03, 1.02

@@ -22,11 +22,11 @@ from transformers.pytorch_utils import Conv1D
 
 from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case, Model
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.harness import in_pieces, pipeline
-from edge_cts.conformance.harness.outcomes import Attempt
+from edge_cts.conformance.harness.attempts import Attempt
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.pipeline import Lowered
-from edge_cts.conformance.sources import CATALOGUE, cases_in
+from edge_cts.conformance.harness.sources import CATALOGUE, cases_in
 from edge_cts.reference.judging.compare import judge
 from edge_cts.reference.judging.expected import Expectation, Results
 

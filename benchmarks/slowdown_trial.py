@@ -23,8 +23,8 @@ SLOWDOWN = 1.1
 
 def record(path, sessions):
     """Each session has a new fork server, as a new `bench` has, and measures with its defaults."""
-    from edge_cts.conformance import sources
-    from edge_cts.conformance.benchmarking.measuring import Contender, Effort, measure
+    from edge_cts.conformance.harness import sources
+    from edge_cts.conformance.harness.latency.measuring import Contender, Effort, measure
     from edge_cts.conformance.harness.runner import Runner
     from edge_cts.conformance.harness.settings import Settings
 

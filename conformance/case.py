@@ -5,19 +5,19 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch.export import ExportedProgram
 
 from edge_cts.backends.base import ExportSetting
-from edge_cts.conformance.checks import Level
 from edge_cts.conformance.errors import InvalidCase, first_line
-from edge_cts.reference.precision import is_quantized
+from edge_cts.reference.precision import Precision
 
 __all__ = ["Case", "Model"]
 
+Level = Literal["smoke", "standard", "full"]
 _ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_./+-]*")
 
 
@@ -61,7 +61,7 @@ class Case:
     subject: tuple[str, ...] = ()  # operator names such as "conv2d"; if empty, all but those that only move data
     tags: frozenset[str] = frozenset()
     level: Level = "standard"
-    core: bool = True  # whether the standard level keeps it where lowering is dear
+    core: bool = True  # whether the standard level keeps it where lowering is slow
     packable: bool = False  # stateless and with three calls, so it can share a program with others
     in_pieces: bool = False  # the harness cuts the model between its layers
 
@@ -77,7 +77,7 @@ class Case:
         # numpy's generators give the same numbers on every instruction set; torch's do not.
         return self.build(np.random.default_rng([seed, *hashlib.sha256(self.id.encode()).digest()[:16]]))
 
-    def applies_to(self, precision: str) -> bool:
+    def applies_to(self, precision: Precision) -> bool:
         if "float32" in self.tags:
-            return precision == "fp32"
-        return not (is_quantized(precision) and self.tags & {"nonfinite", "unquantized"})
+            return precision.keeps_float32
+        return not (precision.quantized and self.tags & {"nonfinite", "unquantized"})

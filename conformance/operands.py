@@ -13,8 +13,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_unflatten
 
-from edge_cts.conformance.case import Case, Model
-from edge_cts.conformance.checks import Level
+from edge_cts.conformance.case import Case, Level, Model
 
 __all__ = ["Dynamic", "Operand", "State", "W", "X", "case"]
 

@@ -14,8 +14,8 @@ from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils._pytree import tree_map_only
 
-from edge_cts.reference.graphs import base_name, declared_dtype, is_mutating
-from edge_cts.reference.precision import unit_roundoff
+from edge_cts.reference.arithmetic import unit_roundoff
+from edge_cts.reference.programs.queries import base_name, declared_dtype, is_mutating
 
 _CASTS = {"to", "_to_copy", "type_as"}
 # `x == 0.1` compares with the nearest float32 to 0.1, and nan_to_num's default is the dtype's largest value.

@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from edge_cts.reference.precision import PRECISIONS, Precision
+
 Kind = Literal["execution", "pass", "lowering", "latency"]
 Blame = Literal["backend", "quantizer", "fallback", "unknown"]
 
@@ -55,6 +57,7 @@ class Record(BaseModel):
     kind: Kind
     backend: str
     precision: str | None = None
+    own_precision: Precision | None = None  # its row, if the adapter declared it
     target: str | None = None
     implementation: str | None = None
     backend_options: dict[str, str] = {}
@@ -102,8 +105,12 @@ class Record(BaseModel):
         return self.kind in ("pass", "lowering")
 
     @property
+    def precision_row(self) -> Precision | None:
+        return PRECISIONS.get(self.precision or "", self.own_precision)
+
+    @property
     def is_quantized(self) -> bool:
-        return self.precision not in (None, "fp32", "fp16") or ARRIVED_QUANTIZED in self.tags
+        return bool(self.precision_row and self.precision_row.quantized) or ARRIVED_QUANTIZED in self.tags
 
     @property
     def variant(self) -> str:

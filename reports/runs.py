@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError
 
+from edge_cts.reference.precision import Precision, precision_named
 from edge_cts.reports.records import Record, Setup
 
 FORMAT_VERSION = 1
@@ -20,6 +21,7 @@ class BackendInfo(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     precisions: list[str]
+    own_precisions: list[Precision] = []  # the rows of those that are not in the suite's table
     options: dict[str, str] = {}
     benchmark_options: dict[str, str] = {}
     allowances: list[str] = []
@@ -35,6 +37,9 @@ class BackendInfo(BaseModel):
     packs: bool = False
     cacheable: bool = False
     catalogue_settings: list[str] = []  # beyond the documented flow; a user's model gets only those that it states
+
+    def precision(self, name: str) -> Precision:
+        return precision_named(name, self.own_precisions)
 
 
 class TargetInfo(BaseModel):

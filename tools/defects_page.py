@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
-from edge_cts.conformance.expectations import SHIPPED, KnownDefect, shipped_defects
+from edge_cts.conformance.known_defects.expectations import SHIPPED, KnownDefect, shipped_defects
 
 PAGE = Path(__file__).parent.parent / "docs" / "defects.md"
 _INTRODUCTION = """\

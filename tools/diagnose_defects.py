@@ -23,11 +23,11 @@ from edge_cts.conformance.checks import Check
 from edge_cts.conformance.diagnosis.culprits import Part, diagnose
 from edge_cts.conformance.diagnosis.trials import Trials
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.expectations import SHIPPED, KnownDefect, shipped_defects
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import select
 from edge_cts.conformance.harness.settings import HOST, Settings
-from edge_cts.conformance.sources import CATALOGUE, Address, cases_in
+from edge_cts.conformance.harness.sources import CATALOGUE, Address, cases_in
+from edge_cts.conformance.known_defects.expectations import SHIPPED, KnownDefect, shipped_defects
 from edge_cts.conformance.suites import checks_of, checks_without_option
 from edge_cts.reports.records import Record
 

@@ -23,9 +23,9 @@ import torch
 from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.conformance.diagnosis.interpretation import interpret_together
 from edge_cts.conformance.diagnosis.lowerings import Agreement, LoweringFinding
-from edge_cts.conformance.harness.adapters import chosen_adapter
+from edge_cts.conformance.harness.adapters import adapter_named
 from edge_cts.conformance.harness.packing import PACK_SIZE
-from edge_cts.conformance.sources import CATALOGUE, cases_in
+from edge_cts.conformance.harness.sources import CATALOGUE, cases_in
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import read_results
 
@@ -34,7 +34,7 @@ ACCUSED = (Agreement.DIFFERS, Agreement.RAISED)
 
 def interpret(records: Sequence[Record], seed: int) -> list[LoweringFinding]:
     cases = [cases_in(CATALOGUE)[record.id] for record in records]
-    return interpret_together(cases, chosen_adapter(records[0].backend), str(records[0].precision), seed)
+    return interpret_together(cases, adapter_named(records[0].backend), str(records[0].precision), seed)
 
 
 class Worker:
@@ -86,7 +86,7 @@ def main() -> int:
     counts: Counter[tuple[str, bool, Agreement]] = Counter()
     for variant, chosen in variants.items():
         batches = list(groups(sorted(chosen, key=lambda record: record.id)[:: arguments.every]))
-        chosen_adapter(chosen[0].backend)  # Loaded once, for every child.
+        adapter_named(chosen[0].backend)  # Loaded once, for every child.
         apply_speedups()
         gc.freeze()
         worker = Worker(run.seed)

@@ -8,9 +8,9 @@ import importlib.metadata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from edge_cts.backends.builders import Builder, installed_builders
-from edge_cts.conformance.expectations import shipped_defects
-from edge_cts.conformance.harness.adapters import chosen_adapter
+from edge_cts.backends.inspection.builders import Builder, installed_builders
+from edge_cts.conformance.harness.adapters import adapter_named
+from edge_cts.conformance.known_defects.expectations import shipped_defects
 from edge_cts.conformance.suites import lowerings, transforms
 from edge_cts.conformance.suites.pipelines import CASES
 from edge_cts.conformance.suites.pipelines.discovery import installed_passes
@@ -40,7 +40,7 @@ builders are those that are registered.
 
 
 def page(records: Sequence[Record]) -> str:
-    passes = dict.fromkeys(each for name in ("xnnpack", "qnn") for each in installed_passes(chosen_adapter(name), name))
+    passes = dict.fromkeys(each for name in ("xnnpack", "qnn") for each in installed_passes(adapter_named(name), name))
     tables = {}
     for pipeline, title in _TITLES.items():
         rows = [_pass_row(pipeline, name, records) for owner, name in passes if owner == pipeline]

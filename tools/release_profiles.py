@@ -11,10 +11,11 @@ import torch
 from profile_lists import DRAFTS, Cases, Draft
 
 from edge_cts.backends.base import Allowance, Backend
-from edge_cts.conformance.certification.must_pass import installed_definition
+from edge_cts.certification.must_pass import installed_definition
 from edge_cts.conformance.harness.delegation import subject_of
 from edge_cts.conformance.harness.preparation import prepare
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
+from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reports.certification.profile import FOLDER, Group, Profile, Requirement, Terms
 
 SEED, WAIVER_CAP_PERCENT = 0, 10
@@ -64,7 +65,7 @@ def unjudgeable(profile: Profile) -> Iterator[str]:
     """The cases that would be `invalid` for some backend, which nobody could then certify. Checks are not tried."""
     for requirement in profile.requirements("", list(profile.allowances)):
         case, precision = Address(requirement.id).case(), str(requirement.precision)
-        if not case.applies_to(precision):
+        if not case.applies_to(PRECISIONS[precision]):
             yield f"{case.id} does not apply to {precision}"
         # The tightest bounds, which eager PyTorch might miss, and the loosest, which might judge nothing.
         extremes: list[tuple[tuple[str, ...], torch.dtype]] = [((), torch.float16)]

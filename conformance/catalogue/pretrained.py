@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.model_files import model_case
+from edge_cts.conformance.models.files import model_case
 
 MODELS = {
     "resnet-50": "microsoft/resnet-50",

@@ -14,8 +14,8 @@ from torch.fx import Node
 
 from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.harness import pipeline, stages
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.reference.xnnpack_partitioner import NO_RULE, PartitionError, constraints, partition
 from edge_cts.reference.xnnpack_partitioner.claims import NOTHING_TO_GO_WITH
 

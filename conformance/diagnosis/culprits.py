@@ -11,7 +11,6 @@ from functools import cached_property
 
 from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.diagnosis.claims import without_overclaims
 from edge_cts.conformance.diagnosis.kernels import name_kernel
 from edge_cts.conformance.diagnosis.lowerings import Agreement, LoweringFinding, interpret_delegates
@@ -22,9 +21,9 @@ from edge_cts.conformance.diagnosis.trials import Trials, trouble
 from edge_cts.conformance.harness import verdicts
 from edge_cts.conformance.harness.export_settings import settings_named_in
 from edge_cts.conformance.harness.isolation import Reply
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.settings import HOST
-from edge_cts.conformance.sources import Address
-from edge_cts.reference.precision import is_quantized
+from edge_cts.conformance.harness.sources import Address
 from edge_cts.reports.records import Record, Verdict
 
 _CHECKS_OF_PARTITIONERS = ("_sanity_check_graph_for_non_decomp_ops", "_get_node_list_with_same_tag")
@@ -189,7 +188,7 @@ class _Inquiry:
     def _kernel(self, evidence: str) -> Diagnosis | None:
         kernels = self.interpreted.kernels
         # The fallback was tried in float, so what a quantized program leaves outside its delegates is not cleared.
-        unclear = is_quantized(self.trials.precision) and not self.in_lowering and self.record.delegated != 1
+        unclear = self.record.is_quantized and not self.in_lowering and self.record.delegated != 1
         # Nor is the runtime's keeping of state, if the first call is right.
         updates = any(re.fullmatch(r"aten\.\w*[^_]_\.\w+", op) for op in self.record.ops)
         unclear |= updates and bool(re.match(r"call (?!1,)", self.record.headline))

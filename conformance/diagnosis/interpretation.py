@@ -8,10 +8,10 @@ import torch
 from torch.export import ExportedProgram
 
 from edge_cts.backends.base import Backend
-from edge_cts.backends.builder_audit import Fault, first_fault
-from edge_cts.backends.builders import Builder
-from edge_cts.backends.interpreted import InterpretedProgram, Trace
-from edge_cts.backends.partitions import Partition, capture_partitions, op_set_of
+from edge_cts.backends.inspection.builder_audit import Fault, first_fault
+from edge_cts.backends.inspection.builders import Builder
+from edge_cts.backends.inspection.interpreted import InterpretedProgram, Trace
+from edge_cts.backends.xnnpack_partitions import Partition, capture_partitions, op_set_of
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.diagnosis.lowerings import Agreement, LoweringFinding
 from edge_cts.conformance.errors import first_line

@@ -21,9 +21,9 @@ def name_kernel(model: Case, backend: Backend, precision: str, seed: int) -> str
     None if each is right alone. It belongs in a child process, and costs a lowering for each operator. If that child
     dies while running, the fact `kernel` names the op that was being tried.
     """
-    from edge_cts.backends.builder_audit import operands_of
     from edge_cts.backends.edge_graph import operator_name
-    from edge_cts.backends.interpreted import InterpretedProgram, Trace
+    from edge_cts.backends.inspection.builder_audit import operands_of
+    from edge_cts.backends.inspection.interpreted import InterpretedProgram, Trace
     from edge_cts.conformance.diagnosis.interpretation import capture
 
     captured, traces = capture([model], backend, precision, seed), list[Trace]()

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edge_cts.conformance.diagnosis.trials import Trials
-from edge_cts.conformance.reduction.edits import returning
-from edge_cts.conformance.reduction.sketch import Ref, Sketch, Step, names_in
+from edge_cts.conformance.models.sketches.edits import returning
+from edge_cts.conformance.models.sketches.sketch import Ref, Sketch, Step, names_in
 from edge_cts.reference.judging.compare import judge
 from edge_cts.reference.judging.expected import Expectation
 

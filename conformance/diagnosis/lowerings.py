@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from edge_cts.backends.base import Backend
-from edge_cts.backends.builders import Builder
+from edge_cts.backends.inspection.builders import Builder
 from edge_cts.conformance.case import Case
 
 __all__ = ["Agreement", "LoweringFinding", "interpret_delegates"]

@@ -10,10 +10,10 @@ from edge_cts.conformance.errors import first_line, root_cause
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.preparation import as_checked
 from edge_cts.conformance.harness.stages import Stage
-from edge_cts.reference.equivalence import Behaviour, compare
+from edge_cts.reference.judging.equivalence import Behaviour, compare
 
 if TYPE_CHECKING:  # a controller reads traces without importing ExecuTorch
-    from edge_cts.backends.passes.observing import Observation, View
+    from edge_cts.backends.inspection.observing import Observation, View
 
 __all__ = ["PassStep", "PassTrace", "trace_passes"]
 
@@ -91,7 +91,7 @@ def trace_passes(
     No builder of XNNPACK or QNN makes a delegate, and nothing is compiled. The trace ends at the first wrong pass, or,
     if `until` is given, when that says so of the steps so far. With `only`, the other passes run unwatched.
     """
-    from edge_cts.backends.passes.observing import Finished, observe_passes
+    from edge_cts.backends.inspection.observing import Finished, observe_passes
 
     stages.enter(Stage.PREPARE)
     model, _, _ = as_checked(case, backend, precision, seed)
@@ -161,7 +161,7 @@ class _Judge:
 
     def _note_metadata(self, module: str, before: "View", after: "View") -> None:
         """A vendor's pass may leave part of the meaning in tags of its own, as XNNPACK's and QNN's do."""
-        from edge_cts.backends.passes.snapshot import MEANINGFUL
+        from edge_cts.backends.inspection.snapshot import MEANINGFUL
 
         if not module.startswith(_UNDERSTOOD):
             written = after.snapshot.metadata_keys - before.snapshot.metadata_keys

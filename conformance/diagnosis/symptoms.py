@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from edge_cts.conformance.checks import Outcome
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.reports.records import Verdict
 
 # A wrong result that is this much slighter than the one at hand is taken for another defect's.

@@ -10,16 +10,17 @@ from typing import Any
 
 from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.errors import SuiteError
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
+from edge_cts.conformance.harness.attempts import Attempt
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.isolation import Reply
-from edge_cts.conformance.harness.runner import Attempt, Runner
+from edge_cts.conformance.harness.outcome import Outcome
+from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import HOST
-from edge_cts.conformance.reduction.sketch import Sketch
-from edge_cts.conformance.reduction.source import model_file
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
+from edge_cts.conformance.models.sketches.sketch import Sketch
+from edge_cts.conformance.models.sketches.source import model_file
 from edge_cts.reports.records import Record, Verdict
 
 Probe = Callable[[Case, Backend, str, int], Any]  # takes the precision and the seed last

@@ -2,15 +2,15 @@
 
 import functools
 import importlib.metadata
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 from edge_cts.backends import registry
 from edge_cts.backends.base import Backend, ExportSetting, Platform, TargetNeeds
 from edge_cts.conformance.errors import UsageError
-from edge_cts.reference.precision import PRECISIONS, Allowance, Arithmetic
+from edge_cts.reference.arithmetic import Arithmetic
+from edge_cts.reference.precision import PRECISIONS, Allowance, Precision
 from edge_cts.reports.runs import BackendInfo
 
 
@@ -20,9 +20,6 @@ class BackendSpec:
     options: tuple[tuple[str, str], ...] = ()
     after_pass: str | None = None  # a constant folding that is applied before delegation
     allowances: tuple[Allowance, ...] = ()  # a target's, beyond the adapter's own
-
-
-_chosen: dict[str, BackendSpec] = {}
 
 
 @functools.cache
@@ -43,25 +40,20 @@ def adapter(spec: BackendSpec) -> Backend:
     return backend
 
 
-def chosen_adapter(name: str) -> Backend:
-    """For a check: the adapter with the options that the run was given."""
-    return adapter(_chosen.get(name, BackendSpec(name)))
-
-
-def run_with(spec: BackendSpec, job: Callable[[], Any]) -> Any:
-    _chosen[spec.name] = spec
-    return job()
+def adapter_named(name: str) -> Backend:
+    """With its default options, for a script."""
+    return adapter(BackendSpec(name))
 
 
 def describe(spec: BackendSpec) -> BackendInfo:
     backend = _unprepared(spec)
-    if unknown := [precision for precision in backend.precisions if precision not in PRECISIONS]:
-        raise UsageError(f"backend {spec.name} lists the precision {unknown[0]}; known are {', '.join(PRECISIONS)}")
+    _check_precisions(backend, spec)
     if backend.start_method == "fork":
         adapter(spec)
     distributions = (next(iter(importlib.metadata.distributions(name=name)), None) for name in backend.packages)
     return BackendInfo(
         precisions=list(backend.precisions),
+        own_precisions=list(backend.own_precisions),
         options=backend.options,
         benchmark_options=dict(backend.benchmark_options),
         allowances=sorted(backend.allowances),
@@ -89,7 +81,7 @@ def needs_of(spec: BackendSpec, platform: Platform) -> TargetNeeds | None:
 
 
 def arithmetic_of(backend: Backend, precision: str) -> Arithmetic:
-    return Arithmetic.at(precision, backend.allowances)
+    return Arithmetic.at(backend.precision(precision), backend.allowances)
 
 
 def _unprepared(spec: BackendSpec) -> Backend:
@@ -101,6 +93,18 @@ def _unprepared(spec: BackendSpec) -> Backend:
     vars(backend)["allowances"] = allowances | frozenset(spec.allowances)
     vars(backend)["catalogue_settings"] = _among(ExportSetting, "catalogue_settings", backend, spec)
     return backend
+
+
+def _check_precisions(backend: Backend, spec: BackendSpec) -> None:
+    rows = backend.own_precisions
+    if not (isinstance(rows, Sequence) and all(isinstance(row, Precision) for row in rows)):
+        raise UsageError(f"backend {spec.name}: own_precisions must be a tuple of Precision rows, not {rows!r}")
+    if redefined := [row.name for row in rows if PRECISIONS.get(row.name, row) != row]:
+        raise UsageError(f"backend {spec.name} redefines the precision {redefined[0]}; give its own another name")
+    known = [*PRECISIONS, *(row.name for row in rows)]
+    if unknown := [name for name in backend.precisions if name not in known]:
+        advice = f"known are {', '.join(known)}, and own_precisions declares others"
+        raise UsageError(f"backend {spec.name} lists the precision {unknown[0]}; {advice}")
 
 
 def _among(known: type[StrEnum], attribute: str, backend: Backend, spec: BackendSpec) -> frozenset[StrEnum]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from edge_cts.conformance.errors import own_work
 from edge_cts.conformance.harness import pipeline
-from edge_cts.conformance.harness.outcomes import Attempt
+from edge_cts.conformance.harness.attempts import Attempt
 from edge_cts.reference.judging.compare import judge
 from edge_cts.reference.judging.expected import Expected, Results, Value
 

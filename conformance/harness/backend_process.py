@@ -1,6 +1,7 @@
 """One backend behind its fork server, as the controller sees it."""
 
 import dataclasses
+import importlib
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -15,9 +16,9 @@ from edge_cts.conformance.harness.cache import LoweringCache
 from edge_cts.conformance.harness.isolation import Executor, ForkServer, InProcess, Job, Limits, Reply
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.preparation import call_module
+from edge_cts.conformance.harness.sources import Address, cases_in
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.operands import W, X, case
-from edge_cts.conformance.sources import Address, cases_in
 from edge_cts.reference.judging.expected import Results
 
 _STARTUP = Limits(seconds=300)
@@ -75,6 +76,12 @@ class BackendProcess:
             self._cache.put(request, reply, files, self._started_ns)
         return reply
 
+    def preload(self, module: str) -> None:
+        """Import it in the server, so that no child has to."""
+        if module not in self._loaded:
+            self._loaded.add(module)
+            self._executor.call(partial(_import, module), _STARTUP, None)
+
     def execute(self, lowered: Lowered) -> Reply:
         return self.call(partial(_execute, dataclasses.replace(lowered, parts=[]), self.spec))
 
@@ -97,6 +104,10 @@ def _warm_up(spec: BackendSpec, precision: str) -> None:
     apply_speedups()
     layer = case("warm-up", lambda x, w: torch.conv2d(x, w).relu(), X(1, 2, 4, 4), W(2, 2, 3, 3))
     pipeline.lower([layer], adapter(spec), precision, seed=0)
+
+
+def _import(module: str) -> None:
+    importlib.import_module(module)
 
 
 def _load_cases(module: str) -> None:

@@ -5,10 +5,10 @@ import json
 from collections.abc import Callable, Sequence
 
 from edge_cts.backends.base import FOR_STATE, ExportSetting
-from edge_cts.conformance.checks import Outcome
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.parts import Part
-from edge_cts.conformance.sources import Address
-from edge_cts.reference.graphs import is_quantize_or_dequantize
+from edge_cts.conformance.harness.sources import Address
+from edge_cts.reference.programs.queries import is_quantize_or_dequantize
 from edge_cts.reports.records import Verdict
 
 _VERIFIER_ERROR = "SpecViolationError"

@@ -23,7 +23,7 @@ from edge_cts.conformance.harness.isolation import ForkServer, Job, Reply
 from edge_cts.conformance.harness.resuming import file_digest
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _IN_VERSIONS = {"torch", "executorch", "numpy", "edge_cts"}  # run.json has their versions

@@ -3,7 +3,7 @@
 import dataclasses
 
 from edge_cts.conformance.harness import pipeline
-from edge_cts.conformance.harness.outcomes import Attempt
+from edge_cts.conformance.harness.attempts import Attempt
 from edge_cts.reports.records import Verdict
 
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from edge_cts.conformance.errors import SuiteError
 from edge_cts.conformance.harness.agreement import right_by_bounds_of
-from edge_cts.conformance.harness.outcomes import Attempt
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.attempts import Attempt
+from edge_cts.conformance.harness.sources import Address
 from edge_cts.reports.records import Verdict
 
 PACK_SIZE = 24

@@ -8,18 +8,19 @@ from typing import Any
 import torch
 
 from edge_cts.backends.base import Node
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.harness import delegation
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.preparation import Prepared
 from edge_cts.conformance.harness.quantized_run import (
     Accuracy,
     QuantizedRun,
     quantizer_fault,
 )
-from edge_cts.conformance.prequantized import has_quantized_operators
-from edge_cts.reference.graphs import declared_dtype, module_path
+from edge_cts.conformance.models.prequantized import has_quantized_operators
 from edge_cts.reference.judging.expected import Expectation
 from edge_cts.reference.judging.pieces import is_deep
+from edge_cts.reference.precision import Precision
+from edge_cts.reference.programs.queries import declared_dtype, module_path
 from edge_cts.reports.records import Verdict
 
 
@@ -52,11 +53,11 @@ class Part:
         return Outcome(verdict, detail, self.ops, self.delegated, **fields)
 
 
-def with_proof(part: Part, prepared: Prepared, precision: str) -> Part:
+def with_proof(part: Part, prepared: Prepared, precision: Precision) -> Part:
     tags, graph, expectation = prepared.case.tags, prepared.exported.graph_module, part.expectation
     arrived = "model" in tags and has_quantized_operators(prepared.exported)
     narrow = any(declared_dtype(node) in (torch.float16, torch.bfloat16) for node in graph.graph.nodes)
-    coarse = (precision != "fp32" or arrived or narrow) and is_deep(graph.graph)
+    coarse = (not precision.keeps_float32 or arrived or narrow) and is_deep(graph.graph)
     return dataclasses.replace(
         part,
         arrived_quantized=arrived,
@@ -80,7 +81,7 @@ def with_quantization(
     run: QuantizedRun,
     prefix: str,
     inputs: Sequence[Any],
-    precision: str,
+    precision: Precision,
 ) -> Part:
     updated, all_updated = part.expectation.updated_inputs, run.expectation.updated_inputs
     first_updated = len(run.results[0]) - len(all_updated)

@@ -16,9 +16,9 @@ from torch.utils._pytree import tree_leaves
 
 from edge_cts.backends.base import Backend, GraphCannotRun, Program, Runnable
 from edge_cts.conformance.case import Case, Model
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.harness import delegation, stages
-from edge_cts.conformance.harness.adapters import arithmetic_of, chosen_adapter
+from edge_cts.conformance.harness.adapters import adapter_named, arithmetic_of
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.parts import Part, with_delegation, with_proof, with_quantization
 from edge_cts.conformance.harness.preparation import fresh, prepare
 from edge_cts.conformance.harness.quantized_run import (
@@ -29,7 +29,6 @@ from edge_cts.conformance.harness.undefined_state import undefined_reads
 from edge_cts.conformance.operands import with_arity
 from edge_cts.reference.judging.compare import judge
 from edge_cts.reference.judging.expected import Results, Value
-from edge_cts.reference.precision import is_quantized
 from edge_cts.reports.records import Verdict
 
 _SHOWN_FAULTS = 4
@@ -61,7 +60,8 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         stages.note(blame="quantizer")
         raise error.__cause__ or error from None
     seconds = time.perf_counter() - started
-    if is_quantized(precision) and program.quantized is None:
+    row = backend.precision(precision)
+    if row.quantized and program.quantized is None:
         raise TypeError(f"at {precision}, lower() must give its quantize/dequantize graph as Program.quantized")
     stages.enter(Stage.JUDGE)
 
@@ -85,8 +85,8 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         part = Part(each.case.id, each.ops, nodes, *spans, each.expectation, stateful=bool(each.updated_state))
         part = dataclasses.replace(part, state_fault=undefined_reads(each.model, program.undefined_state))
         part = with_delegation(part, each, subject) if backend.delegates else part
-        part = with_quantization(part, each, subject, quantized, prefix, calls[0], precision) if quantized else part
-        part = with_proof(part, each, precision)
+        part = with_quantization(part, each, subject, quantized, prefix, calls[0], row) if quantized else part
+        part = with_proof(part, each, row)
         parts.append(dataclasses.replace(part, quantizer_fault=broken, must_run=True) if broken else part)
     return Lowered(dataclasses.replace(program, quantized=None), calls, parts, seconds)
 
@@ -127,7 +127,7 @@ def conclude(lowered: Lowered, part: Part, results: Results) -> Outcome:
 
 def run_here(case: Case, backend: Backend | str, precision: str = "fp32", seed: int = 0) -> Outcome:
     """The whole pipeline, for a caller that is in a child process already. What a stage raises is left to it."""
-    chosen = chosen_adapter(backend) if isinstance(backend, str) else backend
+    chosen = adapter_named(backend) if isinstance(backend, str) else backend
     lowered = lower([case], chosen, precision, seed)
     (part,) = lowered.parts
     if not part.must_run:

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
 from edge_cts.backends.base import Backend, Program, Runnable
 from edge_cts.conformance.harness import pipeline
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
 
 
 def packs_soundly(addresses: Sequence[Address], seed: int) -> bool:

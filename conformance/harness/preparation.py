@@ -14,14 +14,14 @@ from edge_cts.backends.base import Backend, Inexpressible
 from edge_cts.conformance.case import Case, Model, copy_of
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.adapters import arithmetic_of
-from edge_cts.conformance.other_inputs.calls import other_calls
-from edge_cts.conformance.prequantized import has_quantized_operators, may_be_quantized, unwrap_subclasses
-from edge_cts.reference.graphs import operators
+from edge_cts.conformance.models.other_inputs.calls import other_calls
+from edge_cts.conformance.models.prequantized import has_quantized_operators, may_be_quantized, unwrap_subclasses
+from edge_cts.reference.arithmetic import float_type
 from edge_cts.reference.judging.expected import Expectation, Value
 from edge_cts.reference.judging.pieces import cut
 from edge_cts.reference.judging.randomness import draws_random_numbers
 from edge_cts.reference.judging.rules import expect
-from edge_cts.reference.precision import is_quantized
+from edge_cts.reference.programs.queries import operators
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def fresh(inputs: Any) -> Any:
 def at_precision(model: Model, backend: Backend, precision: str) -> Model:
     """Weights and inputs are rounded first, so that a backend is not charged for what it cannot hold."""
     arithmetic = arithmetic_of(backend, precision)
-    dtype = backend.fp16_dtype if precision == "fp16" else torch.float32
+    dtype = _module_type(backend, precision)
 
     def converted(tensor: torch.Tensor) -> torch.Tensor:
         return arithmetic.rounded(tensor.detach().to(dtype if tensor.dtype == torch.float32 else tensor.dtype))
@@ -55,7 +55,7 @@ def at_precision(model: Model, backend: Backend, precision: str) -> Model:
     @functools.cache
     def weight(tensor: torch.Tensor) -> torch.Tensor:
         """A backend can be wrong about a view, so each keeps its place in memory. Only model.half() gives that up."""
-        if not _is_plain(tensor) or (tensor.dtype, dtype) == (torch.float32, torch.float16):
+        if not _is_plain(tensor) or (tensor.dtype == torch.float32 and dtype != torch.float32):
             return converted(tensor)
         memory = whole(tensor.untyped_storage(), tensor.dtype)
         return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
@@ -64,7 +64,7 @@ def at_precision(model: Model, backend: Backend, precision: str) -> Model:
         unwrap_subclasses(model.module)
     # A scale that is rounded makes another model, so one that arrives quantized keeps all that it holds.
     keeps_weights = model.is_users and may_be_quantized(model.module)
-    if keeps_weights and precision != "fp32":
+    if keeps_weights and not backend.precision(precision).keeps_float32:
         keeps_weights = _arrives_quantized(export(model), backend, precision)
     held = (lambda tensor: tensor.detach()) if keeps_weights else weight
     for module in model.module.modules():
@@ -80,11 +80,16 @@ def at_precision(model: Model, backend: Backend, precision: str) -> Model:
     return dataclasses.replace(model, inputs=tree_map_only(torch.Tensor, converted, list(model.inputs)))
 
 
+def _module_type(backend: Backend, precision: str) -> torch.dtype:
+    dtype = float_type(backend.precision(precision))
+    return backend.fp16_dtype if dtype == torch.float16 else dtype
+
+
 def _arrives_quantized(program: ExportedProgram, backend: Backend, precision: str) -> bool:
     """Raises if it does, and the precision would quantize or convert it again."""
 
     def takes_as_it_is(precision: str) -> bool:
-        return precision == "fp32" or (precision == "fp16" and backend.fp16_dtype == torch.float32)
+        return not backend.precision(precision).quantized and _module_type(backend, precision) == torch.float32
 
     quantized = has_quantized_operators(program)
     if quantized and not takes_as_it_is(precision):
@@ -112,7 +117,7 @@ def as_checked(case: Case, backend: Backend, precision: str, seed: int) -> tuple
     if not model.other_inputs:
         return model, exported, ""
     rounded = arithmetic_of(backend, precision).rounded
-    added, untried = other_calls(model, exported, rounded, is_quantized(precision), seed)
+    added, untried = other_calls(model, exported, rounded, backend.precision(precision).quantized, seed)
     return dataclasses.replace(model, inputs=[*model.inputs, *added], other_inputs=False), exported, untried
 
 

@@ -12,10 +12,11 @@ from torch.utils._pytree import tree_leaves
 from edge_cts.backends.base import GraphCannotRun
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.harness.preparation import Prepared, call_module, fresh, updated_values
+from edge_cts.reference.arithmetic import Arithmetic
 from edge_cts.reference.judging import quantizer
 from edge_cts.reference.judging.expected import Expectation, Results, Value
 from edge_cts.reference.judging.rules import expect_quantized
-from edge_cts.reference.precision import Arithmetic
+from edge_cts.reference.precision import MODEL_FLOOR_DB, Precision
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Accuracy:
         of_choices = quantizer.sqnr_db([[exact] for exact, _ in scores], [[got] for _, got in scores], by_origin=False)
         of_graph = quantizer.sqnr_db(floats[:1], results[:1], by_origin=False)
         accuracy = cls(floats, calls, of_graph, of_choices, prepared.case.in_pieces)
-        healthy = accuracy.sqnr_db(results) > 2 * quantizer.MODEL_FLOOR_DB and not accuracy.ruin(results)
+        healthy = accuracy.sqnr_db(results) > 2 * MODEL_FLOOR_DB and not accuracy.ruin(results)
         return dataclasses.replace(accuracy, graph_is_healthy=healthy)
 
     def sqnr_db(self, results: Results) -> float:
@@ -76,10 +77,10 @@ class Accuracy:
         """Why the program's outputs are of no use, whoever is at fault."""
         if lost := quantizer.lost_finiteness(self.floats, results):
             return lost
-        if not self.measured_calls or (sqnr := self.sqnr_db(results)) >= quantizer.MODEL_FLOOR_DB:
+        if not self.measured_calls or (sqnr := self.sqnr_db(results)) >= MODEL_FLOOR_DB:
             return ""
         inputs = "its calibration inputs" if self.measured_calls == [0] else "inputs that it was not calibrated on"
-        floor = quantizer.MODEL_FLOOR_DB
+        floor = MODEL_FLOOR_DB
         return f"the program has an SQNR of {sqnr:.1f} dB against float, on {inputs}; the floor is {floor:.0f} dB"
 
 
@@ -108,14 +109,14 @@ def quantizer_fault(
     prefix: str,
     inputs: Sequence[object],
     accuracy: Accuracy,
-    precision: str,
+    precision: Precision,
 ) -> str:
     """What is wrong with the graph itself. `nodes` and `prefix` are this case's share of it."""
     if lost := [name for name in prepared.updated_state if prefix + name not in run.updated_state]:
         return f"the model updates {', '.join(lost)}, and its quantized graph no longer does"
     if "model" in prepared.case.tags:
         return ""
-    if (sqnr := accuracy.graph_sqnr_db) < (floor := quantizer.SQNR_FLOOR_DB[precision]):
+    if (sqnr := accuracy.graph_sqnr_db) < (floor := precision.sqnr_floor_db):
         return f"the quantized graph has an SQNR of {sqnr:.1f} dB against float; the floor is {floor:.0f} dB"
     weights = [*prepared.exported.state_dict.values(), *prepared.exported.constants.values()]
     tensors = [each for each in weights if isinstance(each, torch.Tensor)]

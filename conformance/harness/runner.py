@@ -8,37 +8,33 @@ from functools import partial
 from typing import Self
 
 from edge_cts.backends.base import Unavailable
-from edge_cts.conformance.benchmarking.measuring import measure_one
-from edge_cts.conformance.checks import Check, Outcome
 from edge_cts.conformance.errors import SuiteError, UsageError, own_work
 from edge_cts.conformance.harness import in_pieces, pipeline, verdicts
-from edge_cts.conformance.harness.adapters import BackendSpec, run_with
-from edge_cts.conformance.harness.backend_process import BackendProcess
-from edge_cts.conformance.harness.devices import DeviceProcess, Devices
-from edge_cts.conformance.harness.export_settings import with_needed_settings
-from edge_cts.conformance.harness.isolation import Reply
-from edge_cts.conformance.harness.outcomes import (
+from edge_cts.conformance.harness.adapters import BackendSpec
+from edge_cts.conformance.harness.attempts import (
     Attempt,
     after_first_try,
-    kind_of,
     only_together,
     record_of,
     with_delegation,
     without_kernel,
 )
+from edge_cts.conformance.harness.backend_process import BackendProcess
+from edge_cts.conformance.harness.devices import DeviceProcess, Devices
+from edge_cts.conformance.harness.export_settings import with_needed_settings
+from edge_cts.conformance.harness.isolation import Reply
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.packing import Pack, Shared, settle_together
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.plain_export import packs_soundly
 from edge_cts.conformance.harness.saving import save_failure
 from edge_cts.conformance.harness.settings import HOST, Settings
+from edge_cts.conformance.harness.sources import CATALOGUE, Address
 from edge_cts.conformance.harness.stages import Stage
-from edge_cts.conformance.harness.timing import Timing
-from edge_cts.conformance.sources import CATALOGUE, Address
 from edge_cts.reference.judging.expected import Results
+from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reports.records import ARRIVED_QUANTIZED, ONLY_IN_PACK, Record, Verdict
 from edge_cts.reports.runs import TargetInfo
-
-__all__ = ["Attempt", "Runner"]
 
 
 class Runner:
@@ -124,18 +120,6 @@ class Runner:
     def run(self, address: Address, backend: str, precision: str, target: str = HOST) -> Record:
         attempt = self.attempt(address, self.process(backend), precision, target)
         return self.record(address, backend, precision, attempt, target)
-
-    def run_timed(
-        self,
-        address: Address,
-        backend: str,
-        precision: str,
-        threads: int,
-        for_benchmarks: bool = False,
-        target: str = HOST,
-    ) -> tuple[Record, Timing | None]:
-        """As `run`, with latency in the record's metrics. A wrong result has no latency."""
-        return measure_one(self, address, backend, precision, threads, for_benchmarks, target)
 
     def run_packed(
         self, addresses: Sequence[Address], backend: str, precision: str, target: str = HOST
@@ -223,6 +207,7 @@ class Runner:
             kind="execution",
             backend=backend,
             precision=precision,
+            own_precision=None if precision in PRECISIONS else process.info.precision(precision),
             target=target,
             backend_options=process.info.options,
             emulated=self.emulated(process, target),
@@ -230,34 +215,15 @@ class Runner:
             command=self.settings.command(repeated, backend, process.info.options, *choice),
             cached=attempt.cached,
         )
-        if record.verdict.failed and self.settings.save_failures:
-            save_failure(self.settings.save_failures, record, attempt.log, attempt.lowered, attempt.results)
-        if self.on_log:
-            self.on_log(record, attempt.log)
+        self.keep(record, attempt.log, attempt.lowered, attempt.results)
         return record
 
-    def run_check(self, check: Check, *selection: str) -> Record:
-        """`selection` holds the options that chose the check's implementation."""
-        process = self.process(check.backend)
-        reply = process.call(partial(run_with, process.spec, check.run), check.precision or process.info.precisions[0])
-        outcome = reply.value if reply.ok else verdicts.outcome_of_trouble(reply, process.limits)
-        record = record_of(
-            outcome,
-            id=check.id,
-            kind=kind_of(check),
-            backend=check.backend,
-            precision=check.precision,
-            target=check.target,
-            implementation=check.implementation,
-            backend_options=process.info.options,
-            emulated=check.emulated,
-            command=self.settings.command(Address(check.id), check.backend, process.info.options, *selection),
-        )
+    def keep(self, record: Record, log: str, lowered: Lowered | None = None, results: Results | None = None) -> None:
+        """Hands on what a record has no room for."""
         if record.verdict.failed and self.settings.save_failures:
-            save_failure(self.settings.save_failures, record, reply.log)
+            save_failure(self.settings.save_failures, record, log, lowered, results)
         if self.on_log:
-            self.on_log(record, reply.log)
-        return record
+            self.on_log(record, log)
 
     def _lower(self, process: BackendProcess, precision: str, target: str, addresses: Sequence[Address]) -> Reply:
         allowed = () if target == HOST else self.devices.target(target).allowances

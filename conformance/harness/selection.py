@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edge_cts.backends.base import Unavailable
-from edge_cts.backends.registry import known_backends, spelled
+from edge_cts.backends.registry import all_built_in, known_backends, spelled
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.devices import named_target
 from edge_cts.conformance.harness.runner import Runner
@@ -86,12 +86,18 @@ def check_names(backends: Sequence[str], precisions: Sequence[str], targets: Seq
     for name in backends:
         if ":" not in name and name not in known_backends():
             raise unknown("backend", name, [*known_backends(), "module:Class"])
-    for name in precisions:
-        if name not in PRECISIONS:
-            raise unknown("precision", name, PRECISIONS)
+    if all_built_in(backends or known_backends()):  # Another adapter may declare precisions of its own.
+        _check_precisions(precisions, [])
     for name in targets:
         if name != HOST:
             named_target(name)
+
+
+def _check_precisions(names: Sequence[str], backends: Iterable[BackendInfo]) -> None:
+    known = [*PRECISIONS, *(row.name for info in backends for row in info.own_precisions)]
+    for name in names:
+        if name not in known:
+            raise unknown("precision", name, known)
 
 
 def select(runner: Runner, named: Sequence[str], precisions: Sequence[str], targets: Sequence[str] = ()) -> Selection:
@@ -104,6 +110,7 @@ def select(runner: Runner, named: Sequence[str], precisions: Sequence[str], targ
         name, reason = next(iter(not_run.items()))
         raise UsageError(f"backend {name} is {reason}")
     backends = {name: runner.process(name).info for name in names if name not in not_run}
+    _check_precisions(precisions, backends.values())
     accepted = {key for info in backends.values() for key in info.options}
     for key in runner.settings.backend_options.keys() - accepted:
         raise unknown("backend option", key, sorted(accepted))

@@ -15,7 +15,7 @@ import torch
 
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.isolation import Limits
-from edge_cts.conformance.sources import CATALOGUE, WORKLOADS, Address
+from edge_cts.conformance.harness.sources import CATALOGUE, WORKLOADS, Address
 from edge_cts.reports.runs import Run
 
 HOST = "host"

@@ -2,11 +2,11 @@
 
 import re
 
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.errors import SuiteError, own_work
 from edge_cts.conformance.harness.agreement import same_values
+from edge_cts.conformance.harness.attempts import Attempt
 from edge_cts.conformance.harness.isolation import JUDGING_PATIENCE, OVER_MEMORY, Limits, Reply
-from edge_cts.conformance.harness.outcomes import Attempt
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.reports.records import Blame, Verdict
 

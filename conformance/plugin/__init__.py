@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.suites import SUITES
+from edge_cts.conformance.suites import OPTIONS
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -33,7 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--case-timeout", type=float, default=300, metavar="SECONDS", help="to lower, and again to run (default: 300)")
     add("--case-memory", type=int, default=8192, metavar="MB", help="resident memory of a case (default: 8192)")
     add("--threads", type=int, default=1, help="for latency, on both the backend and eager (default: 1)")
-    for option in SUITES:
+    for option in OPTIONS:
         add(
             option, action="append", metavar="MODULE:NAME", help="check your own implementation in the real one's place"
         )

@@ -8,9 +8,9 @@ from typing import Any
 import pytest
 
 from edge_cts.conformance.harness.resuming import file_digest
+from edge_cts.conformance.harness.sources import Address, cases_in
 from edge_cts.conformance.plugin.plan import Plan
 from edge_cts.conformance.plugin.workers import suite_modules
-from edge_cts.conformance.sources import Address, cases_in
 
 
 def narrowings(config: pytest.Config) -> list[str]:

@@ -9,17 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from edge_cts.conformance.case import Case
-from edge_cts.conformance.checks import Check, Level
+from edge_cts.conformance.case import Case, Level
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.expectations import KnownDefect
-from edge_cts.conformance.harness.outcomes import kind_of
+from edge_cts.conformance.harness.checks.rules import Check, all_checks
 from edge_cts.conformance.harness.packing import PACK_SIZE
 from edge_cts.conformance.harness.selection import Selection, unknown
 from edge_cts.conformance.harness.settings import HOST
-from edge_cts.conformance.sources import CATALOGUE, WORKLOADS, Address, cases_in
-from edge_cts.conformance.suites import checks_of, checks_without_option
-from edge_cts.reference.precision import is_quantized
+from edge_cts.conformance.harness.sources import CATALOGUE, WORKLOADS, Address, cases_in
+from edge_cts.conformance.known_defects.expectations import KnownDefect
 from edge_cts.reports.records import Kind
 from edge_cts.reports.writing import RecordKey
 
@@ -53,22 +50,6 @@ class Execution:
 
 
 @dataclass(frozen=True)
-class SelectedCheck:
-    check: Check
-    options: tuple[str, ...]  # that chose its implementation
-
-    @property
-    def label(self) -> str:
-        check = self.check
-        return "-".join(filter(None, (check.backend, check.precision, check.implementation, check.id)))
-
-    @property
-    def key(self) -> RecordKey:
-        check = self.check
-        return check.id, kind_of(check), check.backend, check.precision, check.target, check.implementation
-
-
-@dataclass(frozen=True)
 class Plan:
     level: Level
     only: Sequence[str]  # the ids given with --case
@@ -90,15 +71,21 @@ class Plan:
     def validate(self) -> None:
         ids = [case.id for _, case in self.cases()] if self.only or self.own_modules else []
         if missing := set(self.only) - set(ids):
-            ids += [*cases_in(WORKLOADS), *(selected.check.id for selected in self._all_checks())]
+            ids += [*cases_in(WORKLOADS), *(check.row.id for check in all_checks(self.implementations))]
             for name in missing - set(ids):
                 raise unknown("case", name, dict.fromkeys(ids))
+        for option, names in self.implementations.items():
+            if short := [name for name in names if ":" not in name]:
+                known = dict.fromkeys(check.implementation for check in all_checks() if check.rule.option == option)
+                for name in set(short) - known.keys():
+                    raise unknown(f"{option} implementation", name, [*known, "module:name"])
 
     def executions(self, selection: Selection, defects: Sequence[KnownDefect]) -> Iterator[Execution]:
         cases = self.cases()
         for backend, precision in selection.pairs:
             info = selection.backends[backend]
-            dear = info.slow_to_lower or is_quantized(precision)
+            row = info.precision(precision)
+            slow = info.slow_to_lower or row.quantized
             targets = selection.targets_of(backend)
             relevant = [each for each in defects if _on_any(each, targets)]
             # A few cases that are chosen by name stay together, since that is how a failure of several is repeated.
@@ -106,8 +93,8 @@ class Plan:
             packer = _Packer(backend, precision, None if few else info.fallback, relevant)
             for address, case in cases:
                 # Whoever adds cases of their own wants them run, at any level.
-                level = "smoke" if address.module != CATALOGUE else "full" if dear and not case.core else case.level
-                if not (case.applies_to(precision) and self._wants(case.id, level)):
+                level = "smoke" if address.module != CATALOGUE else "full" if slow and not case.core else case.level
+                if not (case.applies_to(row) and self._wants(case.id, level)):
                     continue
                 shares = self.pack and info.packs and case.packable
                 pack = packer.place(case.id) if shares else None
@@ -118,19 +105,11 @@ class Plan:
             Address(case.id, WORKLOADS) for case in cases_in(WORKLOADS).values() if self._wants(case.id, case.level)
         ]
 
-    def checks(self, selection: Selection) -> Iterator[SelectedCheck]:
-        for selected in self._all_checks():
-            check = selected.check
-            at_precision = not self.precisions or check.precision in (None, *self.precisions)
-            chosen = check.backend in selection.backends and check.target in (None, *(self.targets or [HOST]))
-            if chosen and at_precision and self._wants(check.id, check.level):
-                yield selected
-
-    def _all_checks(self) -> Iterator[SelectedCheck]:
-        for option, names in self.implementations.items():
-            for check in checks_of(option, names):
-                yield SelectedCheck(check, (option, check.implementation) if check.implementation in names else ())
-        yield from (SelectedCheck(check, ()) for check in checks_without_option())
+    def holds(self, check: Check, selection: Selection) -> bool:
+        row = check.row
+        at_precision = not self.precisions or row.precision in (None, *self.precisions)
+        chosen = row.backend in selection.backends and row.target in (None, *(self.targets or [HOST]))
+        return chosen and at_precision and self._wants(row.id, row.level)
 
     def _wants(self, case_id: str, level: Level) -> bool:
         return case_id in self.only if self.only else LEVELS.index(level) <= LEVELS.index(self.level)

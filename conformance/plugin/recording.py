@@ -11,9 +11,9 @@ import pytest
 from rich.console import Console
 
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.expectations import draft_expectations, no_longer_failing
 from edge_cts.conformance.harness import resuming
 from edge_cts.conformance.harness.settings import ensure_folder
+from edge_cts.conformance.known_defects.expectations import draft_expectations, no_longer_failing
 from edge_cts.conformance.plugin.session import EARLIER, REFUSAL, SuiteSession
 from edge_cts.conformance.plugin.workers import has_remote_workers, make_arguments_portable
 from edge_cts.reports.full_disk import full_disk

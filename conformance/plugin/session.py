@@ -9,10 +9,13 @@ from typing import Any, TypeVar
 import pytest
 
 from edge_cts.conformance.errors import SuiteError, UsageError
-from edge_cts.conformance.expectations import KnownDefect, read_expectations, shipped_defects
+from edge_cts.conformance.harness.checks.rules import Check, checks_of, is_rule
+from edge_cts.conformance.harness.checks.running import run_check
 from edge_cts.conformance.harness.devices import TargetLost
 from edge_cts.conformance.harness.fingerprints import fingerprints
 from edge_cts.conformance.harness.isolation import Limits
+from edge_cts.conformance.harness.latency.measuring import measure_one
+from edge_cts.conformance.harness.latency.timing import Timing
 from edge_cts.conformance.harness.resuming import add_conditions, add_fields
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import (
@@ -26,10 +29,11 @@ from edge_cts.conformance.harness.selection import (
     split_commas,
 )
 from edge_cts.conformance.harness.settings import Settings, new_run
-from edge_cts.conformance.harness.timing import Timing
+from edge_cts.conformance.known_defects.expectations import KnownDefect, read_expectations, shipped_defects
+from edge_cts.conformance.plugin.collecting import CHECK, items_of, module_of
 from edge_cts.conformance.plugin.describing import conditions, narrowings, own_cases
-from edge_cts.conformance.plugin.plan import Execution, Plan, SelectedCheck, parse_shard
-from edge_cts.conformance.suites import SUITES
+from edge_cts.conformance.plugin.plan import Execution, Plan, parse_shard
+from edge_cts.conformance.suites import OPTIONS
 from edge_cts.reports.full_disk import full_disk
 from edge_cts.reports.records import Kind, Record, Verdict
 from edge_cts.reports.runs import Run
@@ -39,7 +43,7 @@ Conclude = Callable[[Record], None]
 EARLIER, REFUSAL = "edge_cts_earlier", "edge_cts_refusal"  # keys of what xdist sends to and from a worker
 _Outcome = TypeVar("_Outcome")
 _RECORD = pytest.StashKey[Record]()
-_PARAMETERS = ("execution", "selected_check", "timed_execution")
+_PARAMETERS = ("execution", "timed_execution")
 
 
 class SuiteSession:
@@ -67,7 +71,7 @@ class SuiteSession:
             only=split_commas(option.case),
             own_modules=split_commas(option.cases),
             precisions=precisions,
-            implementations={name: split_commas(config.getoption(name)) for name in SUITES},
+            implementations={name: split_commas(config.getoption(name)) for name in OPTIONS},
             pack=not (option.no_pack or option.in_process),
             targets=targets,
         )
@@ -154,16 +158,18 @@ class SuiteSession:
             with self.runner.sharing_lowerings():
                 for each in dict.fromkeys(self._alike.pop(("latency", execution.anywhere), [execution])):
                     try:
-                        record, timing = self.runner.run_timed(
-                            each.address, each.backend, each.precision, threads, True, each.target
+                        record, timing = measure_one(
+                            self.runner, each.address, each.backend, each.precision, threads, True, each.target
                         )
                         self._measured[each] = record.model_copy(update={"kind": "latency"}), timing
                     except SuiteError as error:
                         self._measured[each] = error
         return _unless_error(self._measured[execution])
 
-    def check(self, selected: SelectedCheck) -> Record:
-        return self.earlier.get(selected.key) or self.runner.run_check(selected.check, *selected.options)
+    def check(self, check: Check) -> Record:
+        row = check.row
+        key = row.id, row.kind, row.backend, row.precision, row.target, check.implementation
+        return self.earlier.get(key) or run_check(self.runner, check)
 
     @pytest.fixture
     def suite(self) -> "SuiteSession":
@@ -185,6 +191,16 @@ class SuiteSession:
 
         return conclude
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(
+        self, collector: pytest.Collector, name: str, obj: object
+    ) -> list[pytest.Item] | None:
+        if not is_rule(obj):
+            return None
+        _ = self.run  # before any check has loaded the user's modules into the fork server
+        checks = checks_of(module_of(collector), name, self.plan.implementations)
+        return items_of(collector, (check for check in checks if self.plan.holds(check, self.selection)))
+
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         wanted = [name for name in _PARAMETERS if name in metafunc.fixturenames and "suite" in metafunc.fixturenames]
         for name in wanted:
@@ -193,15 +209,13 @@ class SuiteSession:
     def _parameters(self, name: str) -> list[Any]:
         selection = self.selection
         _ = self.run  # before any lowering has loaded the user's modules into the fork server
-        if name == "selected_check":
-            return [pytest.param(selected, id=selected.label) for selected in self.plan.checks(selection)]
         if name == "timed_execution":
             timed = [
                 Execution(address, backend, precision, None, target)
                 for address in self.plan.workloads()
                 for backend, precision, target in selection.triples
+                if address.case().applies_to(selection.backends[backend].precision(precision))
             ]
-            timed = [each for each in timed if each.address.case().applies_to(each.precision)]
             return [pytest.param(each, id=each.label, marks=pytest.mark.xdist_group("latency")) for each in timed]
         several = len(selection.targets) > 1
         return [
@@ -273,6 +287,8 @@ def _unless_error(outcome: _Outcome | SuiteError) -> _Outcome:
 
 
 def _parameter(item: pytest.Item) -> Any:
+    if CHECK in item.stash:
+        return item.stash[CHECK]
     parameters = getattr(getattr(item, "callspec", None), "params", {})
     ours = "suite" in getattr(item, "fixturenames", ())
     return next((parameters[name] for name in _PARAMETERS if ours and name in parameters), None)

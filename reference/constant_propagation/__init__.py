@@ -35,7 +35,7 @@ from edge_cts.reference.constant_propagation.program import (
     tensors_of,
 )
 from edge_cts.reference.constant_propagation.purity import is_getitem, is_pure, pinned_nodes
-from edge_cts.reference.graphs import is_quantize_or_dequantize
+from edge_cts.reference.programs.queries import is_quantize_or_dequantize
 
 __all__ = ["MAX_GROWTH", "FoldError", "propagate_constants"]
 

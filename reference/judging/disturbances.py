@@ -11,12 +11,12 @@ from torch import Tensor
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from edge_cts.reference.graphs import is_mutating, is_quantize_or_dequantize
 from edge_cts.reference.judging import quantized, structure
 from edge_cts.reference.judging.limits import reach
 from edge_cts.reference.judging.members import MEMBERS, Environment, Values, is_float, rerun_with, spread
 from edge_cts.reference.judging.rounding import Rounding
 from edge_cts.reference.judging.single_op import Arguments
+from edge_cts.reference.programs.queries import is_mutating, is_quantize_or_dequantize
 
 # A step, a comparison or a kink is tried this many times as far out, on both sides, so that no near tie is missed.
 _PUSH = 4

@@ -13,14 +13,14 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from edge_cts.reference.graphs import is_mutating, is_quantize_or_dequantize
+from edge_cts.reference.arithmetic import Arithmetic, unit_roundoff
 from edge_cts.reference.judging import disturbances, quantized, structure
 from edge_cts.reference.judging.expected import OracleDisagrees
 from edge_cts.reference.judging.members import MEMBERS, Environment, Values, call, is_float
 from edge_cts.reference.judging.rounding import Rounding
 from edge_cts.reference.judging.single_op import Arguments
 from edge_cts.reference.oracle import as_function, widened
-from edge_cts.reference.precision import Arithmetic, unit_roundoff
+from edge_cts.reference.programs.queries import is_mutating, is_quantize_or_dequantize
 
 
 @dataclass

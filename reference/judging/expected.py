@@ -99,6 +99,12 @@ class Expectation:
     updated_inputs: list[int]
     names: Sequence[str] = ()  # of the outputs, where their numbers would tell the reader nothing
 
+    @classmethod
+    def within(cls, results: Results, bound: Array | float = 0.0, names: Sequence[str] = ()) -> "Expectation":
+        """For results that are known outright, each element to within `bound`."""
+        rule = "a stated bound" if np.any(bound) else "exact"
+        return cls([[Expected(rule, value, bound) for value in call] for call in results], [], names)
+
     @property
     def loose(self) -> str:
         """Why a result within these bounds proves little, unless the model is also right in pieces."""

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from edge_cts.reference.graphs import declared_dtype
 from edge_cts.reference.judging.expected import NO_PLACE, NO_POSITION, PLACE_BITS, Candidates, Origin
+from edge_cts.reference.programs.queries import declared_dtype
 
 # Runs one operator with some of its operands replaced, and gives one of its results.
 Rerun = Callable[[Mapping[Node, Tensor]], Tensor]

@@ -11,10 +11,10 @@ import torch
 from torch.fx import Graph, GraphModule, Interpreter, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from edge_cts.reference.graphs import declared_dtype, is_quantize_or_dequantize, module_path
 from edge_cts.reference.judging import operators, quantized, structure
 from edge_cts.reference.judging.randomness import may_draw
 from edge_cts.reference.judging.structure import name_of
+from edge_cts.reference.programs.queries import declared_dtype, is_quantize_or_dequantize, module_path
 
 DEEP = 4  # layers
 _LAYERS = (

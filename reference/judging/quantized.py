@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from edge_cts.reference.graphs import is_quantize_or_dequantize
+from edge_cts.reference.arithmetic import Arithmetic, unit_roundoff
 from edge_cts.reference.judging import operators
 from edge_cts.reference.judging.expected import Origin
 from edge_cts.reference.judging.limits import Limits
 from edge_cts.reference.judging.structure import ancestors, arguments_of, computes, is_exact, name_of, only_moves
 from edge_cts.reference.oracle import evaluate
-from edge_cts.reference.precision import Arithmetic, unit_roundoff
+from edge_cts.reference.programs.queries import is_quantize_or_dequantize
 
 SLOPE = 0.01
 OFFSET_STEPS = 0.3  # another rule for ties gives at most 0.25; rounding down gives 0.5, and a wrong zero point 1

@@ -12,12 +12,8 @@ from edge_cts.reference.judging import operators, quantized
 from edge_cts.reference.judging.expected import PLACE_BITS, Array, Expected, Results, Value, masked, typical
 from edge_cts.reference.judging.structure import ancestors, arguments_of, attribute_of, name_of, only_moves
 from edge_cts.reference.oracle import evaluate, widened
+from edge_cts.reference.precision import Precision
 
-# For one operator, on the calibration inputs.
-SQNR_FLOOR_DB = {"int8": 20.0, "int8-dynamic": 20.0, "16a8w": 20.0, "16a4w": 10.0}
-# For a whole model. Above it only the task's own metric can tell: a 4-bit language model is usable at 9.6 dB.
-MODEL_FLOOR_DB = 6.0
-_BITS = {"int8": (8, 8), "int8-dynamic": (8, 8), "16a8w": (16, 8), "16a4w": (16, 4)}  # of activations, of weights
 _WEIGHT_STEPS = 0.6  # the RMS error of a weight; rounding to the nearest gives 0.29, and never more than 0.5
 
 Floats = Sequence[Sequence[Expected]]  # what the float model gives in each call
@@ -67,10 +63,10 @@ def lost_finiteness(floats: Floats, results: Results) -> str:
 
 
 def missing_bits(
-    module: GraphModule, nodes: Sequence[Node], inputs: Sequence[Any], weights: Iterable[Tensor], precision: str
+    module: GraphModule, nodes: Sequence[Node], inputs: Sequence[Any], weights: Iterable[Tensor], precision: Precision
 ) -> str:
     """`nodes` are those of one case, `inputs` the calibration inputs, and `weights` the float model's."""
-    activation_bits, weight_bits = _BITS[precision]
+    activation_bits, weight_bits = precision.activation_bits, precision.weight_bits
     given = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
     candidates = [weight.detach().double() for weight in weights if weight.is_floating_point()]
     for node in nodes:
@@ -80,13 +76,16 @@ def missing_bits(
                 continue
             if not is_constant(operand):
                 levels = min(quantized.levels_of(operand), 64 * _levels_used(operand, given))
-                if levels < 2 ** (activation_bits - 1):
-                    return f"an activation of {name_of(node)} has fewer than the {activation_bits} bits of {precision}"
-            elif name_of(node) in operators.SUMS_OF_PRODUCTS and (weight := _constant(operand)).dim() > 1:
+                if activation_bits and levels < 2 ** (activation_bits - 1):
+                    promised = f"the {activation_bits} bits of {precision.name}"
+                    return f"an activation of {name_of(node)} has fewer than {promised}"
+            elif (
+                weight_bits and name_of(node) in operators.SUMS_OF_PRODUCTS and (weight := _constant(operand)).dim() > 1
+            ):
                 steps = _error_in_steps(weight, candidates, weight_bits)
                 if steps > _WEIGHT_STEPS:
                     found = f"the weights of {name_of(node)} are off by {steps:.1f} steps of {weight_bits} bits"
-                    return f"{found}, so they have fewer than {precision} names"
+                    return f"{found}, so they have fewer than {precision.name} names"
     return ""
 
 

@@ -13,7 +13,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_map_only
 
-from edge_cts.reference.graphs import declared_dtype
+from edge_cts.reference.arithmetic import Arithmetic
 from edge_cts.reference.judging import operators, randomness, structure
 from edge_cts.reference.judging.compare import judge
 from edge_cts.reference.judging.ensemble import Ensemble
@@ -33,7 +33,7 @@ from edge_cts.reference.judging.limits import Limits
 from edge_cts.reference.judging.members import Values
 from edge_cts.reference.judging.tracing import Tracer
 from edge_cts.reference.oracle import Oracle, in_float64, widened
-from edge_cts.reference.precision import Arithmetic
+from edge_cts.reference.programs.queries import declared_dtype
 
 Calls = Sequence[Sequence[Any]]  # the flat inputs of each call
 

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edge_cts.reference.graphs import base_name
+from edge_cts.reference.arithmetic import Arithmetic, unit_roundoff
 from edge_cts.reference.judging import operators
 from edge_cts.reference.judging.expected import Origin
 from edge_cts.reference.judging.limits import Limits
-from edge_cts.reference.precision import Arithmetic, unit_roundoff
+from edge_cts.reference.programs.queries import base_name
 
 Arguments = dict[str, Any]
 _COEFFICIENTS = ("alpha", "beta")

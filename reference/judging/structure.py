@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from edge_cts.reference.graphs import (
+from edge_cts.reference.arithmetic import unit_roundoff
+from edge_cts.reference.judging import operators
+from edge_cts.reference.programs.queries import (
     base_name,
     declared_dtype,
     is_bookkeeping,
@@ -16,8 +18,6 @@ from edge_cts.reference.graphs import (
     is_quantize_or_dequantize,
     named_arguments,
 )
-from edge_cts.reference.judging import operators
-from edge_cts.reference.precision import unit_roundoff
 
 _CASTS = {"to", "_to_copy", "type_as", "_to_dim_order_copy", "copy"}
 

@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
+from edge_cts.reference.arithmetic import Arithmetic, unit_roundoff
 from edge_cts.reference.judging import operators, quantized, structure
 from edge_cts.reference.judging.ensemble import Step
 from edge_cts.reference.judging.expected import Candidates, Origin
 from edge_cts.reference.judging.limits import Limits, carried, choices, moved_choices
 from edge_cts.reference.judging.members import Environment, Values, rerun_with, spread
 from edge_cts.reference.judging.single_op import ulp_bound
-from edge_cts.reference.precision import Arithmetic, unit_roundoff
 
 GRAPH_FACTOR = 2.5  # the RMS limit, in spreads of the ensemble
 _CHOICE_FACTOR = 2  # how far a value may move when an index is chosen, in RMS limits

@@ -12,12 +12,12 @@ from torch.utils._pytree import tree_leaves
 
 from edge_cts.reference.emitted.errors import Refused
 from edge_cts.reference.emitted.graph import Graph, Shape, Tensor
-from edge_cts.reference.graphs import base_name, is_bookkeeping, is_mutating, named_arguments
 from edge_cts.reference.lowerings import convolution, elementwise, linear, movement, pooling, softmax
 from edge_cts.reference.lowerings.op_set import OpSet
 from edge_cts.reference.lowerings.qnn_ops import QnnOps
 from edge_cts.reference.lowerings.site import Rule, Site
 from edge_cts.reference.lowerings.xnnpack_ops import XnnpackOps
+from edge_cts.reference.programs.queries import base_name, is_bookkeeping, is_mutating, named_arguments
 
 OP_SETS: Mapping[str, type[OpSet]] = {"xnnpack": XnnpackOps, "qnn": QnnOps}
 _RULES: Mapping[str, Rule] = {

@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from edge_cts.reference.graphs import base_name, named_arguments
+from edge_cts.reference.programs.queries import base_name, named_arguments
 
 aten: Any = torch.ops.aten
 

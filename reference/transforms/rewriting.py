@@ -18,7 +18,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols, optimization_hin
 
 from edge_cts.reference.constant_propagation.program import stored_tensors
 from edge_cts.reference.constant_propagation.purity import is_getitem, is_pure, pinned_nodes
-from edge_cts.reference.graphs import is_mutating, is_quantize_or_dequantize
+from edge_cts.reference.programs.queries import is_mutating, is_quantize_or_dequantize
 from edge_cts.reference.transforms.memory import views_behind
 from edge_cts.reference.transforms.nodes import (
     aten,

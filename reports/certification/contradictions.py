@@ -1,10 +1,8 @@
 """What a record says against its own verdict."""
 
+from edge_cts.reference.precision import MODEL_FLOOR_DB
 from edge_cts.reports.records import Record, Verdict
 
-# Those of the judge, which a reviewer need not have installed. A test holds them equal.
-SQNR_FLOOR_DB = {"int8": 20.0, "int8-dynamic": 20.0, "16a8w": 20.0, "16a4w": 10.0}
-MODEL_SQNR_FLOOR_DB = 6.0
 _NEVER_NEGATIVE = "bound_used", "max_error", "relative_rms_error"
 
 
@@ -17,9 +15,8 @@ def against_its_pass(record: Record) -> str | None:
             return f"{name} is {metrics[name]:g}, which no error gives"
     if metrics.get("bound_used", 0) > 1:
         return f"bound_used is {metrics['bound_used']:g}, and above 1 is a failure"
-    floor = MODEL_SQNR_FLOOR_DB
-    if "model" not in record.tags:
-        floor = SQNR_FLOOR_DB.get(record.precision or "", floor)
+    row = record.precision_row
+    floor = row.sqnr_floor_db if row and row.quantized and "model" not in record.tags else MODEL_FLOOR_DB
     if not metrics.get("sqnr_db", floor) >= floor:
         return f"sqnr_db is {metrics['sqnr_db']:g}, and the floor is {floor:g}"
     if not 0 <= (record.delegated or 0) <= 1:

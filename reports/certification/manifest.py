@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Self
 import tomli_w
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
+from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reports import toml_files
 from edge_cts.reports.certification.profile import Profile, load_profile, released
 
@@ -21,7 +22,6 @@ _DEEP_KEY = re.compile(
     rb"""(?mx) ^ (?:\xef\xbb\xbf)? [\ \t\[]*+
     (?: (?: [\w-]++ | "(?:[^"\\\n]|\\.)*+" | '[^'\n]*+' ) [\ \t]*+ (?: \.[\ \t]*+ | (?=[=\]]) ) ){4,}+ [=\]]"""
 )
-_PRECISIONS = ("fp32", "fp16", "int8", "int8-dynamic", "16a8w", "16a4w")
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -31,8 +31,8 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _precision(name: str) -> str:
-    if name.lower() not in _PRECISIONS:
-        raise ValueError(f"unknown precision {name!r}; {toml_files.suggestion(name, _PRECISIONS)}")
+    if name.lower() not in PRECISIONS:
+        raise ValueError(f"unknown precision {name!r}; {toml_files.suggestion(name, PRECISIONS)}")
     return name.lower()
 
 

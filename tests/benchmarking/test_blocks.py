@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from edge_cts.conformance.benchmarking import blocks
-from edge_cts.conformance.benchmarking.blocks import BlockRequest, time_block
+from edge_cts.conformance.harness.latency import blocks
+from edge_cts.conformance.harness.latency.blocks import BlockRequest, time_block
 
 CALLS = [[torch.full((4,), float(value))] for value in (1, 2, 3)]
 TICK = 2**-10

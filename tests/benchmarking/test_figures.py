@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from edge_cts.conformance.benchmarking import figures
-from edge_cts.conformance.benchmarking.blocks import Block
-from edge_cts.conformance.benchmarking.counts import ddr_bytes
-from edge_cts.conformance.benchmarking.process_state import Scheduling
+from edge_cts.conformance.harness.latency import figures
+from edge_cts.conformance.harness.latency.blocks import Block
+from edge_cts.conformance.harness.latency.counts import ddr_bytes
+from edge_cts.conformance.harness.latency.process_state import Scheduling
 
 
 def block(samples, waited=0.0, slices=0, control=1e-4):

@@ -2,12 +2,11 @@
 
 import pytest
 
-from edge_cts.conformance.benchmarking import figures
-from edge_cts.conformance.benchmarking.measuring import Contender, Effort, measure
-from edge_cts.conformance.harness import timing
+from edge_cts.conformance.harness.latency import figures, timing
+from edge_cts.conformance.harness.latency.measuring import Contender, Effort, measure
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
-from edge_cts.conformance.sources import WORKLOADS, Address
+from edge_cts.conformance.harness.sources import WORKLOADS, Address
 
 LINEAR = Address("latency/linear-512", WORKLOADS)
 HONEST = Contender("interpreting:Interpreting", "fp32")

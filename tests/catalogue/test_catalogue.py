@@ -14,8 +14,9 @@ from torch.overrides import TorchFunctionMode
 from edge_cts.conformance.catalogue.core_aten import UNREACHED
 from edge_cts.conformance.catalogue.levels import SMOKE
 from edge_cts.conformance.catalogue.variation import call, family
-from edge_cts.conformance.expectations import SHIPPED, read_expectations
-from edge_cts.conformance.sources import CATALOGUE, cases_in
+from edge_cts.conformance.harness.sources import CATALOGUE, cases_in
+from edge_cts.conformance.known_defects.expectations import SHIPPED, read_expectations
+from edge_cts.reference.precision import PRECISIONS
 
 CASES = cases_in(CATALOGUE)
 STANDARD = [case for case in CASES.values() if case.level != "full"]
@@ -25,8 +26,8 @@ GRAPHS = ("chain/", "users/", "shared/", "twins/", "stored/", "near/", "state/",
 
 def test_the_levels_have_their_sizes():
     assert {case.id for case in STANDARD if case.level == "smoke"} == SMOKE
-    assert sum(case.applies_to("fp32") for case in STANDARD) >= 3000
-    assert all(sum(case.applies_to(precision) for case in CORE) >= 500 for precision in ("fp16", "int8"))
+    assert sum(case.applies_to(PRECISIONS["fp32"]) for case in STANDARD) >= 3000
+    assert all(sum(case.applies_to(PRECISIONS[precision]) for case in CORE) >= 500 for precision in ("fp16", "int8"))
 
 
 def test_the_core_subset_holds_every_core_aten_overload_that_inference_reaches():

@@ -12,12 +12,12 @@ import tomli_w
 from certificates import CLAIM, Claim, invoke, members_of, waiver
 from interpreting import Interpreting
 
-from edge_cts.conformance.certification import running
+from edge_cts.certification import running
 from edge_cts.conformance.errors import SuiteError, UsageError
 from edge_cts.conformance.harness import backend_process
 from edge_cts.conformance.harness.isolation import InProcess
+from edge_cts.conformance.harness.sources import CATALOGUE, cases_in
 from edge_cts.conformance.operands import X, case
-from edge_cts.conformance.sources import CATALOGUE, cases_in
 from edge_cts.reports.certification import profile
 from edge_cts.reports.certification.profile import Profile, Terms
 

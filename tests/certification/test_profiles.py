@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from pydantic import ValidationError
 
-from edge_cts.conformance.certification.definitions import case_digest
-from edge_cts.conformance.certification.must_pass import installed_definition
+from edge_cts.certification.definitions import case_digest
+from edge_cts.certification.must_pass import installed_definition
 from edge_cts.conformance.operands import Dynamic, State, W, X, case
 from edge_cts.reports.certification.profile import Profile, load_profile, released
 

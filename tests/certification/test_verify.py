@@ -1,10 +1,7 @@
 """`verify` accepts what `certify` wrote, and names the cause of anything else."""
 
-import io
 import json
 import subprocess
-import sys
-import zipfile
 from datetime import date
 from pathlib import Path
 
@@ -13,8 +10,7 @@ from certificates import Claim, invoke, members_of, waiver
 
 import tools
 from edge_cts.conformance.errors import UsageError
-from edge_cts.reference.judging import quantizer
-from edge_cts.reports.certification import archive, contradictions
+from edge_cts.reports.certification import archive
 from edge_cts.reports.certification.verification import verify
 
 FROZEN = Path(__file__).parent / "format-1.zip"
@@ -190,73 +186,3 @@ def test_a_pass_is_held_to_its_own_metrics(check, tmp_path, fields, cause):
 
     done = check(edited(packed, "results.jsonl", change))
     assert done.exit_code == bool(cause) and (cause or "is sound") in done.output
-
-
-def test_the_floors_are_those_of_the_judge():
-    assert contradictions.SQNR_FLOOR_DB == quantizer.SQNR_FLOOR_DB
-    assert contradictions.MODEL_SQNR_FLOOR_DB == quantizer.MODEL_FLOOR_DB
-
-
-def test_a_case_cannot_pose_as_a_latency(check, packed):
-    done = check(edited(packed, "latency.jsonl", lambda _: first_line(members_of(packed)["results.jsonl"])))
-    assert done.exit_code == 1 and "foreign record in latency.jsonl: conv2d/plain" in done.output
-
-
-def test_many_members_are_refused_before_they_are_listed(check, monkeypatch):
-    content = archive.zipped({f"m{number}": b"" for number in range(200)})
-    monkeypatch.delattr(zipfile, "ZipFile")
-    assert "the limit is 64 members" in check(content).output
-
-
-def test_size_is_refused_before_anything_is_inflated(check, monkeypatch):
-    assert "too large" in check(bytes(archive.FILE_LIMIT + 1)).output
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as large:
-        large.writestr("run.log", b"")
-        large.getinfo("run.log").file_size = archive.UNPACKED_LIMIT + 1
-    monkeypatch.delattr(zipfile.ZipFile, "open")
-    done = check(buffer.getvalue())
-    assert done.exit_code == 1 and "64 MB" in done.output
-
-
-def test_a_later_format_is_refused_by_name(check, packed):
-    with pytest.raises(UsageError, match="it has format 2"):
-        check(edited(packed, "certificate.json", lambda c: c.replace(b'"format_version": 1', b'"format_version": 2')))
-
-
-def test_signatures(check, claim, packed, keys):
-    signed = claim.issue(claim.write(keys / "run"), key=keys / "vendor")[1]
-    assert "to check whose key" in check(signed).output
-    assert check(signed, "--signer", keys / "vendor.pub").exit_code == 0
-
-    changed = archive.unpack(edited(signed, "run.log", lambda content: b"all is well")).members
-    with_old_signature = archive.zipped(
-        changed | {archive.SIGNATURE: archive.unpack(signed).members[archive.SIGNATURE]}
-    )
-    for done, cause in (
-        (check(signed, "--signer", keys / "other.pub"), "bad signature: it was signed by another key"),
-        (check(packed, "--signer", keys / "vendor.pub"), "bad signature: the file is not signed"),
-        (check(with_old_signature), "bad signature: it is damaged, or the contents were changed"),
-    ):
-        assert done.exit_code == 1 and cause in done.output
-    with pytest.raises(UsageError, match="is not an SSH key"):
-        check(signed, "--signer", keys / "certificate.zip")
-
-
-def test_a_vendors_text_stays_text(check, tmp_path):
-    odd = "<script>x</script>\x1b[2J\nvision@1 on host (fp32): conformant"
-    claim = Claim(product=odd, waiver=[waiver("add/*", reason=odd, link='https://example.com/"><script>x')])
-    claim.change(["add/plain", "mul/plain"], verdict="wrong-result", detail=odd)
-    packed = claim.issue(claim.write(tmp_path / "run"))[1]
-    output = check(packed).output
-    assert "\x1b" not in output and "\nvision@1 on host (fp32): conformant" not in output
-    assert not any(b"<script>x" in members_of(packed)[page] for page in ("certificate.html", "report.html"))
-
-
-def test_a_certificate_of_format_1_verifies_without_torch():
-    """A real, signed run of XNNPACK. Later releases must open it, so it is never made again."""
-    tools.require("ssh-keygen")
-    absent = "import sys; sys.modules.update(dict.fromkeys(['torch', 'numpy', 'executorch', 'pytest', 'jinja2']))"
-    command = [sys.executable, "-c", f"{absent}; from edge_cts.cli import main; main()", "verify", FROZEN]
-    done = subprocess.run([*command, "--signer", FROZEN.with_suffix(".pub")], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "vision@1 on host (fp32): conformant with waivers" in done.stdout

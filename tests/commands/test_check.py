@@ -5,7 +5,7 @@ import torch
 from commands import edge_cts, records_in
 
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.model_files import model_case
+from edge_cts.conformance.models.files import model_case
 
 MODEL = """
 import torch

@@ -9,15 +9,16 @@ import torch
 from results import call
 
 from edge_cts.backends import registry
-from edge_cts.conformance import model_check, sources
-from edge_cts.conformance.benchmarking import bench
+from edge_cts.benchmarking import bench
+from edge_cts.checking import model_check
 from edge_cts.conformance.errors import SuiteError
-from edge_cts.conformance.fuzzing.search import Fuzzer
+from edge_cts.conformance.harness import sources
 from edge_cts.conformance.harness.fingerprints import fingerprints
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import parse_backends
 from edge_cts.conformance.harness.settings import Settings
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
+from edge_cts.fuzzing.search import Fuzzer
 from edge_cts.reports.runs import read_results
 from edge_cts.reports.writing import holding
 
@@ -77,7 +78,7 @@ def test_a_run_needs_a_pass(edge_cts):
 
 
 @pytest.mark.parametrize(
-    ("command", "owner", "name"), [(["check"], Runner, "run_timed"), (["bench", *QUICKLY], bench, "measure")]
+    ("command", "owner", "name"), [(["check"], model_check, "measure_one"), (["bench", *QUICKLY], bench, "measure")]
 )
 def test_our_own_error_spares_the_other_models(edge_cts, tmp_path, monkeypatch, command, owner, name):
     with monkeypatch.context() as patch:
@@ -109,17 +110,20 @@ def test_our_own_error_makes_a_search_incomplete(edge_cts, tmp_path, monkeypatch
     monkeypatch.setattr(Fuzzer, "accepted_layers", lambda *_: ["relu"])
     monkeypatch.setitem(registry._BUILT_IN, "npu", "interpreting:Interpreting")
     monkeypatch.setattr(Fuzzer, "examine", fail)
-    monkeypatch.setattr("edge_cts.conformance.fuzzing.search.Runner", lambda _: Runner(Settings(in_process=True)))
+    monkeypatch.setattr("edge_cts.fuzzing.search.Runner", lambda _: Runner(Settings(in_process=True)))
     result = edge_cts("fuzz", "--backend", "NPU", "--precision", "Fp32", "--minutes", 0.001, "--results", "r")
     assert (result.status, result.err.count(TRACE), ending(tmp_path)) == (2, 1, (False, []))
 
 
 @pytest.mark.parametrize(
-    ("command", "name", "case_id"),
-    [(["check", "good.py"], "run_timed", "good"), (["run", "--case", "relu/plain"], "run", "relu/plain")],
+    ("command", "owner", "name", "case_id"),
+    [
+        (["check", "good.py"], model_check, "measure_one", "good"),
+        (["run", "--case", "relu/plain"], Runner, "run", "relu/plain"),
+    ],
 )
-def test_a_full_disk_has_no_traceback(edge_cts, monkeypatch, command, name, case_id):
-    plant(monkeypatch, Runner, name, case_id, OSError(errno.ENOSPC, "No space left on device"))
+def test_a_full_disk_has_no_traceback(edge_cts, monkeypatch, command, owner, name, case_id):
+    plant(monkeypatch, owner, name, case_id, OSError(errno.ENOSPC, "No space left on device"))
     result = edge_cts(*command, *HERE)
     text = result.out + result.err
     assert (result.status, text.count("the disk is full"), "Traceback" in text) == (2, 1, False)

@@ -4,10 +4,15 @@ import pytest
 from interpreting import Interpreting
 
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.expectations import draft_expectations, no_longer_failing, read_expectations, shipped_defects
-from edge_cts.conformance.harness.outcomes import record_of
+from edge_cts.conformance.harness.attempts import record_of
 from edge_cts.conformance.harness.pipeline import run_here
-from edge_cts.conformance.sources import CATALOGUE, cases_in
+from edge_cts.conformance.harness.sources import CATALOGUE, cases_in
+from edge_cts.conformance.known_defects.expectations import (
+    draft_expectations,
+    no_longer_failing,
+    read_expectations,
+    shipped_defects,
+)
 from edge_cts.reports.records import Record, Verdict
 
 ENTRY = """

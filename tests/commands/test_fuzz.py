@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge_cts.conformance.catalogue.layers import LAYERS
-from edge_cts.conformance.fuzzing.graphs import Graph, Step, random_graph
-from edge_cts.conformance.fuzzing.search import Fuzzer
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
+from edge_cts.fuzzing.graphs import Graph, Step, random_graph
+from edge_cts.fuzzing.search import Fuzzer
 
 
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)

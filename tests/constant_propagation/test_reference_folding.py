@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from edge_cts.conformance.suites.const_prop.cases import CASES, FoldCase
 from edge_cts.reference.constant_propagation import MAX_GROWTH, FoldError, propagate_constants
-from edge_cts.reference.graphs import base_name
+from edge_cts.reference.programs.queries import base_name
 
 
 def export(case):

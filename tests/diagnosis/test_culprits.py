@@ -12,7 +12,7 @@ from edge_cts.conformance.diagnosis.trials import Trials
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
 
 MODEL = """
 import torch

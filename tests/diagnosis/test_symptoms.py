@@ -2,8 +2,8 @@
 
 import pytest
 
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.diagnosis.symptoms import Symptom
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.reports.records import Verdict
 
 

@@ -18,7 +18,7 @@ from edge_cts.conformance.harness.cache import LoweringCache
 from edge_cts.conformance.harness.isolation import Reply
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
 
 VENDOR = """
 from pathlib import Path
@@ -183,7 +183,7 @@ import hashlib, sys
 from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.conformance.harness import pipeline
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
 
 print(apply_speedups())
 for name, precision in [("block/gated-dynamic1", "fp32"), ("linear/plain", "int8"), ("chain/conv+batch_norm", "int8")]:

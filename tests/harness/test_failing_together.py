@@ -11,7 +11,7 @@ from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.harness.isolation import InProcess
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
 
 BACKEND = "interfering:Interfering"
 

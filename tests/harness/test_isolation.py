@@ -12,11 +12,11 @@ import psutil
 import pytest
 from commands import command_line, edge_cts, environment, records_in
 
-from edge_cts.conformance.expectations import read_expectations
 from edge_cts.conformance.harness.isolation import Limits
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
+from edge_cts.conformance.known_defects.expectations import read_expectations
 from edge_cts.reports.runs import read_results
 
 VERDICTS = {

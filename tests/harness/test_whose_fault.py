@@ -16,7 +16,7 @@ from edge_cts.conformance.harness import output, pipeline, preparation
 from edge_cts.conformance.harness.isolation import ForkServer, Limits
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
 from edge_cts.reference.judging import members
 
 HONEST = "interfering:Packing"

@@ -7,8 +7,9 @@ from interpreting import Honest, Interpreting
 
 from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.conformance.harness import pipeline
-from edge_cts.conformance.sources import CATALOGUE, cases_in
+from edge_cts.conformance.harness.sources import CATALOGUE, cases_in
 from edge_cts.reference.judging.expected import Value
+from edge_cts.reference.precision import PRECISIONS
 
 
 def verdict_of(lowered, backend):
@@ -27,7 +28,7 @@ def test_there_are_forty_faults():
 def test_a_standard_case_tells_the_faulty_adapter_from_the_sound_one(name):
     adapter, case_id, precision = FAULTS[name]
     case = cases_in(CATALOGUE)[case_id]
-    assert case.level != "full" and case.applies_to(precision) and (case.core or precision != "int8")
+    assert case.level != "full" and case.applies_to(PRECISIONS[precision]) and (case.core or precision != "int8")
     program = lowered(case_id, Interpreting(), precision)
     assert verdict_of(program, Interpreting()) == "pass"
     assert verdict_of(program, adapter()) == "wrong-result"

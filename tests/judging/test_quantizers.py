@@ -13,8 +13,8 @@ from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
+from edge_cts.conformance.harness.sources import CATALOGUE, Address, cases_in
 from edge_cts.conformance.operands import W, X, case
-from edge_cts.conformance.sources import CATALOGUE, Address, cases_in
 
 
 def _to_five_bits(integers):

@@ -16,7 +16,7 @@ from edge_cts.backends.portable import PortableBackend
 from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.harness import in_pieces, pipeline
-from edge_cts.conformance.harness.outcomes import Attempt
+from edge_cts.conformance.harness.attempts import Attempt
 from edge_cts.conformance.operands import W, X, case
 
 

@@ -12,12 +12,12 @@ import torch
 import torch.nn.functional as F
 
 from edge_cts.backends.base import Unavailable
-from edge_cts.backends.builders import installed_builders
+from edge_cts.backends.inspection.builders import installed_builders
 from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.conformance.diagnosis.interpretation import capture, examine
 from edge_cts.conformance.diagnosis.kernels import name_kernel
 from edge_cts.conformance.diagnosis.lowerings import interpret_delegates
-from edge_cts.conformance.harness.adapters import chosen_adapter
+from edge_cts.conformance.harness.adapters import adapter_named
 from edge_cts.conformance.operands import W, X, case
 from edge_cts.conformance.suites.lowerings import REFERENCES, judging
 from edge_cts.reference.emitted.graph import Op
@@ -101,7 +101,7 @@ def four_bit_weights(by_block):
 
 
 def on_xnnpack():
-    backend = chosen_adapter("xnnpack")
+    backend = adapter_named("xnnpack")
     tiny = case("tiny", F.linear, X(3, 5).normal(0, 1e-5), W(4, 5))
     return {
         "each": each_builder_spoiled(backend, "fp32", "Negate"),
@@ -112,7 +112,7 @@ def on_xnnpack():
         "subtracts": summary(interpret_delegates(SMALL, faulty.XnnpackSubtracts(), "int8", 0)),
         "raises": summary(interpret_delegates(SMALL, faulty.XnnpackRaises(), "fp32", 0)),
         "undelegated": summary(interpret_delegates(case("erf", torch.erf, IMAGE), backend, "fp32", 0)),
-        "portable": summary(interpret_delegates(SMALL, chosen_adapter("portable"), "fp32", 0)),
+        "portable": summary(interpret_delegates(SMALL, adapter_named("portable"), "fp32", 0)),
         "kernel": name_kernel(SMALL, faulty.XnnpackWrongTanh(), "fp32", 0),
         "four_bits": [four_bit_weights(by_block) for by_block in (False, True)],
         "vendor": [
@@ -125,7 +125,7 @@ def on_xnnpack():
 
 
 def on_qnn():
-    backend = chosen_adapter("qnn")
+    backend = adapter_named("qnn")
     return {
         "each": each_builder_spoiled(backend, "fp16", "ElementWiseNeg"),
         "installed": [builder.name for builder in installed_builders("qnn")],

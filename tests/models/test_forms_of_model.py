@@ -12,8 +12,8 @@ from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.harness.preparation import as_checked, at_precision, call_module
-from edge_cts.conformance.reduction.capture import capture
-from edge_cts.conformance.reduction.source import model_file as written
+from edge_cts.conformance.models.sketches.capture import capture
+from edge_cts.conformance.models.sketches.source import model_file as written
 
 X, Y = "torch.randn(4)", "torch.randn(4)"
 BODY = 'return {"difference": x - y, "rest": {"x": x * 2}}'

@@ -7,7 +7,7 @@ from user_models import address_of, model_file, outcome
 
 from edge_cts.conformance.errors import InvalidCase
 from edge_cts.conformance.harness.preparation import as_checked, prepare
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
 
 LINEAR = "self.linear = nn.Linear(8, 8)"
 

@@ -2,7 +2,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from edge_cts.conformance.explain import explain
+from edge_cts.checking.explain import explain
 
 
 class Mixed(nn.Module):

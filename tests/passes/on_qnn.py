@@ -7,7 +7,7 @@ from pathlib import Path
 from pass_faults import CLIP, CONV, culprit, drop_the_last, lower_the_bound, nodes_of, with_fault
 
 from edge_cts.backends.base import Unavailable
-from edge_cts.backends.builders import installed_builders
+from edge_cts.backends.inspection.builders import installed_builders
 from edge_cts.backends.qnn import QnnBackend
 from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.conformance.diagnosis.passes import trace_passes

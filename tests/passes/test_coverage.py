@@ -11,7 +11,7 @@ from executorch.backends.xnnpack import _passes
 from executorch.exir.pass_base import ExportPass
 from pass_faults import lower_the_bound, with_fault
 
-from edge_cts.backends.builders import installed_builders
+from edge_cts.backends.inspection.builders import installed_builders
 from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.conformance.diagnosis.passes import PassStep, PassTrace
 from edge_cts.conformance.suites.pipelines import CASES, judging
@@ -108,6 +108,6 @@ def test_a_check_fails_for_its_own_pass_only(spoiled, verdict):
             node.meta.pop("XNN_FUSED_ACTIVATION", None)
 
     with mock.patch.object(
-        judging, "chosen_adapter", lambda _: with_fault(XnnpackBackend, getattr(_passes, spoiled), spoil)
+        judging, "adapter_named", lambda _: with_fault(XnnpackBackend, getattr(_passes, spoiled), spoil)
     ):
         assert judging.check_pass(FIRES, "fp32").verdict == verdict

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from edge_cts.reference.equivalence import Behaviour, compare
+from edge_cts.reference.judging.equivalence import Behaviour, compare
 
 X = torch.from_numpy(np.random.default_rng(0).standard_normal((8, 16), np.float32))
 TENTH = torch.tensor(0.1)

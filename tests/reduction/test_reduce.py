@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from edge_cts.cli import app
 from edge_cts.conformance.diagnosis.culprits import Diagnosis, Part
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.reduction.standalone import run_script
+from edge_cts.reduction.standalone import run_script
 
 MODEL = """
 import torch
@@ -79,7 +79,7 @@ def test_a_search_that_strays_to_another_culprit_goes_back(reduce, tmp_path, mon
         return [int(axis) for axis in re.findall(r"softmax[.\w]*\((?:\w+, )?(\d)\)", Path(path).read_text())]
 
     for module in ("command", "reducer"):
-        monkeypatch.setattr(f"edge_cts.conformance.reduction.{module}.diagnose", by_axis)
+        monkeypatch.setattr(f"edge_cts.reduction.{module}.diagnose", by_axis)
     assert "pass Rows" in reduce("x.softmax(1).exp().softmax(2)", "faulty:SoftmaxAxis").stdout
     assert softmax_axes(tmp_path / "small.py") == [2]
 

@@ -7,12 +7,12 @@ from interpreting import Interpreting
 from torch.utils._pytree import tree_leaves
 
 from edge_cts.conformance.case import Case, Model
-from edge_cts.conformance.model_files import model_case
+from edge_cts.conformance.models.files import model_case
+from edge_cts.conformance.models.sketches import edits
+from edge_cts.conformance.models.sketches.capture import NotWritable, capture
+from edge_cts.conformance.models.sketches.source import model_file, tensors_path
 from edge_cts.conformance.operands import Dynamic, State, W, X, case
-from edge_cts.conformance.reduction import edits
-from edge_cts.conformance.reduction.capture import NotWritable, capture
-from edge_cts.conformance.reduction.search import shrink
-from edge_cts.conformance.reduction.source import model_file, tensors_path
+from edge_cts.reduction.search import shrink
 
 ROWS = Dynamic("rows", (3, 5, 4))
 

@@ -10,7 +10,7 @@ import pytest
 from commands import command_line
 from results import FORMAT_1, a_record, a_run, call, store
 
-from edge_cts.conformance.benchmarking.benchmark_json import write_benchmarks
+from edge_cts.benchmarking.benchmark_json import write_benchmarks
 from edge_cts.conformance.harness.saving import save_failure
 from edge_cts.reports.own_files import CannotWrite
 from edge_cts.reports.runs import read_results

@@ -7,7 +7,7 @@ import torch
 from interpreting import Interpreting
 
 from edge_cts.backends.base import Node
-from edge_cts.reference.graphs import base_name, module_path
+from edge_cts.reference.programs.queries import base_name, module_path
 
 
 class Packing(Interpreting):

@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from edge_cts.backends.base import Backend, Node, Program
-from edge_cts.reference.graphs import base_name, is_bookkeeping, is_quantize_or_dequantize, named_arguments
+from edge_cts.reference.programs.queries import base_name, is_bookkeeping, is_quantize_or_dequantize, named_arguments
 
 
 class Interpreting(Backend):

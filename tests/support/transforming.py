@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 from edge_cts.conformance.harness.preparation import fresh
 from edge_cts.reference import transforms
-from edge_cts.reference.graphs import operators
+from edge_cts.reference.programs.queries import operators
 from edge_cts.reference.transforms.nodes import aten, calls, mark_folded, operand
 from edge_cts.reference.transforms.rewriting import transformation
 

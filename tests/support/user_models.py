@@ -3,8 +3,8 @@
 import textwrap
 
 from edge_cts.conformance.harness import pipeline
-from edge_cts.conformance.harness.adapters import chosen_adapter
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.adapters import adapter_named
+from edge_cts.conformance.harness.sources import Address
 
 _TEMPLATE = """
 import torch
@@ -45,4 +45,4 @@ def outcome(address, backend, precision="fp32"):
 
 
 def lowered(address, backend="xnnpack", precision="fp32"):
-    return pipeline.lower([address.case()], chosen_adapter(backend), precision, seed=0)
+    return pipeline.lower([address.case()], adapter_named(backend), precision, seed=0)

@@ -20,7 +20,7 @@ from edge_cts.conformance.harness.devices import DeviceProcess, Devices, TargetL
 from edge_cts.conformance.harness.isolation import Limits
 from edge_cts.conformance.harness.selection import parse_runners, select
 from edge_cts.conformance.harness.settings import Settings
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
 
 BACKEND = "unstable:Unstable"
 LINEAR = Address("device/linear", "device_cases")

@@ -19,13 +19,13 @@ from edge_cts.backends.base import Platform
 from edge_cts.backends.targets import building
 from edge_cts.cli import app
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.fuzzing import search
-from edge_cts.conformance.fuzzing.graphs import random_graph
 from edge_cts.conformance.harness.resuming import open_results
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import select
 from edge_cts.conformance.harness.settings import Settings
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
+from edge_cts.fuzzing import search
+from edge_cts.fuzzing.graphs import random_graph
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import Run, read_results
 from edge_cts.reports.writing import ResultsWriter

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from edge_cts.conformance.checks import Check, Outcome
+from edge_cts.backends.folding import BUILT_IN, apply_pass
+from edge_cts.conformance.checks import Check
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.suites.const_prop.cases import CASES, DELEGATED_CASES
-from edge_cts.conformance.suites.const_prop.implementations import BUILT_IN, apply_pass
 
 __all__ = ["apply_pass", "checks"]
 

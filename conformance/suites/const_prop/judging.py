@@ -8,14 +8,14 @@ from executorch.exir import EdgeProgramManager
 from torch.export import ExportedProgram
 
 from edge_cts.backends.edge_graph import operator_name
-from edge_cts.conformance.checks import Outcome
+from edge_cts.backends.folding import Pass, load_pass, run_pass
 from edge_cts.conformance.harness import stages
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.suites.const_prop import programs
 from edge_cts.conformance.suites.const_prop.cases import FoldCase
-from edge_cts.conformance.suites.const_prop.implementations import Pass, load_pass, run_pass
 from edge_cts.reference.constant_propagation import MAX_GROWTH
-from edge_cts.reference.graphs import is_bookkeeping
+from edge_cts.reference.programs.queries import is_bookkeeping
 from edge_cts.reports.records import Verdict
 
 

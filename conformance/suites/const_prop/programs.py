@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from edge_cts.backends.edge_graph import operator_name
 from edge_cts.conformance.suites.const_prop.cases import FoldCase
-from edge_cts.reference.graphs import base_name
+from edge_cts.reference.programs.queries import base_name
 
 # The verifier of the edge dialect knows no quantized operators.
 EDGE_CONFIG = EdgeCompileConfig(_check_ir_validity=False)

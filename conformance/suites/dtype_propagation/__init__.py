@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from edge_cts.conformance.checks import Check, Level, Outcome
+from edge_cts.conformance.case import Level
+from edge_cts.conformance.checks import Check
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.suites.dtype_propagation.generate import random_trial
 from edge_cts.conformance.suites.dtype_propagation.judge import REFERENCE, judge
 from edge_cts.conformance.suites.dtype_propagation.operators import PROGRAMS, operator_trials

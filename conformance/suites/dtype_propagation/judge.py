@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.harness import stages
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.reference.dtype_propagation import propagate_dtypes
 from edge_cts.reference.torchscript import Graph, Node, Value, api, graphs

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from edge_cts.conformance.checks import Check, Level, Outcome
+from edge_cts.conformance.case import Level
+from edge_cts.conformance.checks import Check
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.suites.glow_fuser.generate import random_program
 from edge_cts.conformance.suites.glow_fuser.judge import judge
 from edge_cts.conformance.suites.glow_fuser.programs import FuserProgram, recordings

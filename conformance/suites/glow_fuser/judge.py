@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.harness import stages
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.suites.glow_fuser.programs import FuserProgram
 from edge_cts.reference.glow import GROUP_KIND, FuserSettings, fuse, inventory, list_nodes, unfuse, verify_groups

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from edge_cts.conformance.checks import Check, Level, Outcome
+from edge_cts.conformance.case import Level
+from edge_cts.conformance.checks import Check
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.suites.index_put import comparison
 from edge_cts.conformance.suites.index_put.catalogue import NAMED, generate
 from edge_cts.conformance.suites.index_put.forms import Form

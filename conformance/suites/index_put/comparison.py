@@ -16,14 +16,14 @@ from torch.export import ExportedProgram
 
 from edge_cts.backends.base import Backend, Program
 from edge_cts.backends.qnn_capture import capture_graphs, qualcomm, source_name
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.harness import stages
-from edge_cts.conformance.harness.adapters import chosen_adapter
+from edge_cts.conformance.harness.adapters import adapter_named
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.suites.index_put.emulator import compile_graph, used_inputs
 from edge_cts.conformance.suites.index_put.forms import Form
 from edge_cts.conformance.suites.index_put.trial import Inputs, Trial
-from edge_cts.reference.precision import is_quantized
+from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reference.qnn import Graph, InvalidGraph, NotInterpretable, Refused, lower_index_put
 from edge_cts.reference.qnn.graph import Array
 from edge_cts.reports.records import Blame, Verdict
@@ -34,7 +34,7 @@ HTP_MAX_RANK = 5
 
 def check_named(form: Form, name: str) -> Outcome:
     """Check a vendor's `module:name`: a function like the reference, or a class like ExecuTorch's builder."""
-    backend = chosen_adapter("qnn")  # Their module may import Qualcomm's, which must follow the SDK.
+    backend = adapter_named("qnn")  # Their module may import Qualcomm's, which must follow the SDK.
     stages.enter(Stage.LOWER, ops=[SUBJECT])
     implementation = pkgutil.resolve_name(name)
     if not callable(implementation):
@@ -47,7 +47,7 @@ def check_named(form: Form, name: str) -> Outcome:
 
 
 def check_reference_on_emulator(form: Form) -> Outcome:
-    return check_function(form, lower_index_put, chosen_adapter("qnn"))
+    return check_function(form, lower_index_put, adapter_named("qnn"))
 
 
 def check_function(form: Form, lower: Callable[[ExportedProgram], Graph], backend: Backend | None = None) -> Outcome:
@@ -76,9 +76,9 @@ def check_function(form: Form, lower: Callable[[ExportedProgram], Graph], backen
 
 def check_builder(form: Form, visitor: type | None = None) -> Outcome:
     """Check ExecuTorch's whole QNN flow, with `visitor` as its builder of index_put if one is given."""
-    backend = chosen_adapter("qnn")
+    backend = adapter_named("qnn")
     _hold_reference_against_eager(form)
-    trial = Trial.calibrated(form) if is_quantized(form.precision) else Trial.exact(form)
+    trial = Trial.calibrated(form) if PRECISIONS[form.precision].quantized else Trial.exact(form)
     stages.enter(Stage.LOWER, ops=[SUBJECT])
     with _installed(visitor), capture_graphs() as graphs:
         try:
@@ -96,7 +96,7 @@ def check_builder(form: Form, visitor: type | None = None) -> Outcome:
         modelled = [program.quantized(*inputs).numpy() for inputs in trial.input_sets]
     outcome = _judge(trial, graphs[-1], _interpret_captured(trial, graphs), emulated, modelled)
     in_float = not any(tensor.encoding for graph in graphs for op in graph.ops for tensor in op.outputs)
-    if outcome.verdict is Verdict.PASS and is_quantized(form.precision) and in_float:
+    if outcome.verdict is Verdict.PASS and PRECISIONS[form.precision].quantized and in_float:
         return _outcome(Verdict.DECLINED, "index_put was not quantized")
     return outcome
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from edge_cts.reference.precision import is_quantized
+from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reference.qnn.graph import Array, Shape
 
 # Data are small multiples of this. They and their sums are exact in fp16, and in the encodings below.
@@ -82,7 +82,7 @@ class Form:
         return torch.from_numpy(positions.reshape(index.shape).astype(index.dtype))
 
     def _draw_data(self, rng: np.random.Generator, most_writes: int) -> tuple[torch.Tensor, ...]:
-        if is_quantized(self.precision):
+        if PRECISIONS[self.precision].quantized:
             reach = max(QUANTIZED_REACH // most_writes // (10 if self.narrow_values else 1), 1)
             x = _distinct_if_possible(rng, np.arange(-QUANTIZED_REACH, QUANTIZED_REACH + 1), self.shape)
             values = _distinct_if_possible(rng, np.arange(1 - reach, reach), self.values)

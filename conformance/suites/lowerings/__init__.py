@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from edge_cts.conformance.checks import Check, Level
+from edge_cts.conformance.case import Level
+from edge_cts.conformance.checks import Check
 from edge_cts.conformance.suites.lowerings import judging
 from edge_cts.conformance.suites.lowerings.cases import BY_NAME, SMOKE
 from edge_cts.reference.lowerings import rule_for
@@ -30,7 +31,7 @@ _OWN = {
     """,
 }
 
-# From a builder's name, as edge_cts.backends.builders gives it, to the dotted name of its reference lowering.
+# From a builder's name, to the dotted name of its reference lowering.
 REFERENCES: Mapping[str, str] = {
     f"{op_set}:aten.{op}": f"{rule.__module__}.{rule.__name__}"
     for op_set, own in _OWN.items()

@@ -11,13 +11,13 @@ from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
 from edge_cts.backends.base import Backend
-from edge_cts.backends.builders import observe_builders
+from edge_cts.backends.inspection.builders import observe_builders
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.diagnosis.lowerings import Agreement
 from edge_cts.conformance.errors import first_line
 from edge_cts.conformance.harness import stages
-from edge_cts.conformance.harness.adapters import chosen_adapter
+from edge_cts.conformance.harness.adapters import adapter_named
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.preparation import Prepared, prepare
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.suites.lowerings.cases import BY_NAME
@@ -36,9 +36,9 @@ _VERDICTS = {Agreement.AGREES: Verdict.PASS, Agreement.DIFFERS: Verdict.WRONG_RE
 
 def check_named(name: str, op_set: str, precision: str, implementation: str) -> Outcome:
     """Check a vendor's `module:name`: a function like the reference, or an adapter with builders of its own."""
-    from edge_cts.backends.partitions import op_set_of
+    from edge_cts.backends.xnnpack_partitions import op_set_of
 
-    options = chosen_adapter(op_set).options  # Their module may import Qualcomm's, which must follow the SDK.
+    options = adapter_named(op_set).options  # Their module may import Qualcomm's, which must follow the SDK.
     stages.enter(Stage.LOWER)
     given = pkgutil.resolve_name(implementation)
     if not inspect.isclass(given):
@@ -53,7 +53,7 @@ def check_named(name: str, op_set: str, precision: str, implementation: str) -> 
 
 def check_function(name: str, op_set: str, precision: str, lowering: Lowering = lower) -> Outcome:
     stages.enter(Stage.PREPARE)
-    prepared = prepare(BY_NAME[name], chosen_adapter(op_set), precision, SEED)
+    prepared = prepare(BY_NAME[name], adapter_named(op_set), precision, SEED)
     stages.enter(Stage.LOWER, ops=prepared.ops)
     try:
         graph = lowering(prepared.exported, op_set)
@@ -90,7 +90,7 @@ def check_builders(name: str, op_set: str, precision: str, adapter: Backend | No
     """Check ExecuTorch's whole flow, up to the graph that the library is given. No kernel runs."""
     from edge_cts.conformance.diagnosis.interpretation import BuilderRaised, capture, examine
 
-    case, backend = BY_NAME[name], adapter or chosen_adapter(op_set)
+    case, backend = BY_NAME[name], adapter or adapter_named(op_set)
     with observe_builders(op_set) as calls:
         try:
             captured = capture([case], backend, precision, SEED)
@@ -110,7 +110,7 @@ def check_builders(name: str, op_set: str, precision: str, adapter: Backend | No
 
 def reference_listing(case: Case, backend: Backend, precision: str, seed: int = SEED) -> str:
     """The reference's graph for the whole case, or why there is none."""
-    from edge_cts.backends.partitions import op_set_of
+    from edge_cts.backends.xnnpack_partitions import op_set_of
 
     prepared, op_set = prepare(case, backend, precision, seed), str(op_set_of(backend))
     try:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from edge_cts.conformance.diagnosis.lowerings import Agreement, LoweringFinding
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.harness.adapters import chosen_adapter
+from edge_cts.conformance.harness.adapters import adapter_named
 from edge_cts.conformance.harness.selection import unknown
-from edge_cts.conformance.sources import Address
+from edge_cts.conformance.harness.sources import Address
 from edge_cts.conformance.suites.lowerings import cases
 from edge_cts.conformance.suites.lowerings.judging import reference_listing
 
@@ -29,13 +29,13 @@ def address_of_check(name: str) -> Address | None:
 
 def listing_of(address: Address, backend_name: str, precision: str, seed: int) -> Listing:
     """It lowers, so it belongs in a child process."""
-    from edge_cts.backends.partitions import op_set_of
+    from edge_cts.backends.xnnpack_partitions import op_set_of
     from edge_cts.conformance.diagnosis.interpretation import BuilderRaised, capture, examine
 
-    case, backend = address.case(), chosen_adapter(backend_name)
+    case, backend = address.case(), adapter_named(backend_name)
     if op_set_of(backend) is None:
         raise UsageError(f"backend {backend_name} is not xnnpack or qnn, nor derived from their adapters")
-    if not case.applies_to(precision):
+    if not case.applies_to(backend.precision(precision)):
         raise UsageError(f"the case {case.id} is not run at {precision}")
     reference = reference_listing(case, backend, precision, seed)
     try:

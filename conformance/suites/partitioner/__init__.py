@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from edge_cts.conformance.checks import Check, Outcome
+from edge_cts.conformance.checks import Check
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.suites.partitioner.cases import CASES
 
 __all__ = ["checks"]

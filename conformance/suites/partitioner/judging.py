@@ -9,16 +9,16 @@ from torch.fx import GraphModule, Node
 from torch.nn import Module
 
 from edge_cts.backends.xnnpack import XnnpackBackend
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.errors import first_line
 from edge_cts.conformance.harness import stages
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.pipeline import run_here
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.suites.partitioner.implementations import load_partitioner
 from edge_cts.conformance.suites.partitioner.observer import Comparison, Observer, StopLowering, origin_of
 from edge_cts.conformance.suites.partitioner.quantizer import SchemeQuantizer, affine_linear
 from edge_cts.conformance.suites.partitioner.spec import PartitionCase, Scheme
-from edge_cts.reference.graphs import operators
+from edge_cts.reference.programs.queries import operators
 from edge_cts.reference.xnnpack_partitioner import NOT_ENABLED
 from edge_cts.reference.xnnpack_partitioner.site import is_getitem
 from edge_cts.reports.records import Verdict

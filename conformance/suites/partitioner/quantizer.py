@@ -16,7 +16,7 @@ from torchao.quantization.pt2e.quantizer import (
 from torchao.utils import unwrap_tensor_subclass
 
 from edge_cts.conformance.suites.partitioner.spec import Scheme
-from edge_cts.reference.graphs import is_bookkeeping
+from edge_cts.reference.programs.queries import is_bookkeeping
 
 _ACTIVATIONS = {
     "static": QuantizationSpec(torch.int8, MinMaxObserver, -128, 127, torch.per_tensor_affine),

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from edge_cts.conformance import operands
-from edge_cts.conformance.case import Case
-from edge_cts.conformance.checks import Level
+from edge_cts.conformance.case import Case, Level
 from edge_cts.reference.xnnpack_partitioner import RULES, Precision
 from edge_cts.reference.xnnpack_partitioner.constraints import Constraint
 

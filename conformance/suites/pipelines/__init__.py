@@ -6,7 +6,9 @@ from functools import partial
 
 from packaging.version import Version
 
-from edge_cts.conformance.checks import Check, Level, Outcome
+from edge_cts.conformance.case import Level
+from edge_cts.conformance.checks import Check
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.suites.pipelines import edge_cases, qnn_cases, qnn_decompositions, xnnpack_cases
 from edge_cts.conformance.suites.pipelines.spec import PassCase
 

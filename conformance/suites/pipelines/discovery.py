@@ -3,9 +3,8 @@
 import torch.nn.functional as F
 
 from edge_cts.backends.base import Backend
-from edge_cts.backends.passes.observing import Observation, observe_passes
+from edge_cts.backends.inspection.observing import Observation, observe_passes
 from edge_cts.conformance.operands import X, case
-from edge_cts.reference.precision import is_quantized
 
 __all__ = ["installed_passes"]
 
@@ -19,7 +18,7 @@ def installed_passes(backend: Backend, name: str) -> list[tuple[str, str]]:
         found["edge" if shared else name, seen.name] = None
 
     # A quantized lowering runs the quantizer's passes too.
-    precision = next(filter(is_quantized, backend.precisions), backend.precisions[0])
+    precision = next((name for name in backend.precisions if backend.precision(name).quantized), backend.precisions[0])
     model = case("probe", F.hardtanh, X(3, 4)).model(0)
     observe_passes(backend, model.module, model.inputs, None, precision, note)
     return list(found)

@@ -13,7 +13,7 @@ from executorch.exir.pass_manager import ExportedProgramPassManager
 from torch.export import ExportedProgram
 
 from edge_cts.backends.base import Backend
-from edge_cts.backends.passes.observing import Finished
+from edge_cts.backends.inspection.observing import Finished
 from edge_cts.conformance.suites.pipelines.spec import PassCase
 
 aten = torch.ops.aten

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.diagnosis.passes import PassStep, PassTrace, trace_passes
 from edge_cts.conformance.harness import stages
-from edge_cts.conformance.harness.adapters import chosen_adapter
+from edge_cts.conformance.harness.adapters import adapter_named
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.suites.pipelines.discovery import installed_passes
 from edge_cts.conformance.suites.pipelines.flows import with_flow
@@ -22,7 +22,7 @@ def check_pass(each: PassCase, precision: str) -> Outcome:
             return not steps[-1].error_after  # then only the rest of the lowering can tell whose fault that is
         return each.name not in _RUN_AGAIN and (steps[-1].fired or not each.fires)
 
-    backend = with_flow(chosen_adapter(each.backend(precision)), each)
+    backend = with_flow(adapter_named(each.backend(precision)), each)
     return outcome_of(each, trace_passes(each.case, backend, precision, 0, until=seen_enough, only=each.name))
 
 
@@ -48,7 +48,7 @@ def outcome_of(each: PassCase, trace: PassTrace) -> Outcome:
 
 def check_coverage(backend: str, cases: Iterable[PassCase]) -> Outcome:
     stages.enter(Stage.LOWER)
-    installed = installed_passes(chosen_adapter(backend), backend)
+    installed = installed_passes(adapter_named(backend), backend)
     kinds = {(each.pipeline, each.name, each.fires) for each in cases}
     uncovered = [name for pipeline, name in installed if not {(pipeline, name, True), (pipeline, name, False)} <= kinds]
     metrics = {"passes": float(len(installed))}

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from edge_cts.conformance.checks import Check, Outcome
+from edge_cts.conformance.checks import Check
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.suites.transforms.cases import CASES
 from edge_cts.conformance.suites.transforms.table import TRANSFORMATIONS
 

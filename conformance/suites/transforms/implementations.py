@@ -14,8 +14,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import tree_leaves
 
-from edge_cts.backends.passes.explicit import make_explicit
-from edge_cts.backends.passes.observing import Finished, Observation, observe_passes
+from edge_cts.backends.inspection.explicit import make_explicit
+from edge_cts.backends.inspection.observing import Finished, Observation, observe_passes
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.errors import root_cause
 from edge_cts.conformance.harness import stages
@@ -24,7 +24,7 @@ from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.suites.transforms.cases import TransformCase
 from edge_cts.conformance.suites.transforms.table import TRANSFORMATIONS, Transformation
 from edge_cts.reference import transforms
-from edge_cts.reference.graphs import is_mutating
+from edge_cts.reference.programs.queries import is_mutating
 
 _PASSES = {"xnnpack": "executorch.backends.xnnpack._passes", "qnn": "executorch.backends.qualcomm._passes"}
 _BEFORE_QUANTIZING = ("DecomposeEinsum", "DecomposeGlu", "DecomposeSilu")  # They run in the quantizer alone.

@@ -7,20 +7,20 @@ from typing import Any
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 
-from edge_cts.conformance.checks import Outcome
 from edge_cts.conformance.errors import first_line
 from edge_cts.conformance.harness import stages
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.suites.transforms import implementations
 from edge_cts.conformance.suites.transforms.cases import TransformCase
 from edge_cts.conformance.suites.transforms.implementations import Step
 from edge_cts.conformance.suites.transforms.progress import layout_copies, work_left
-from edge_cts.reference.equivalence import Behaviour, Comparison, compare, run_as_declared
-from edge_cts.reference.graphs import operators
+from edge_cts.reference.arithmetic import Arithmetic
 from edge_cts.reference.judging.compare import judge
+from edge_cts.reference.judging.equivalence import Behaviour, Comparison, compare, run_as_declared
 from edge_cts.reference.judging.expected import Value
 from edge_cts.reference.judging.rules import expect
-from edge_cts.reference.precision import Arithmetic
+from edge_cts.reference.programs.queries import operators
 from edge_cts.reference.transforms.memory import owner
 from edge_cts.reference.transforms.nodes import is_tensor
 from edge_cts.reports.records import Verdict

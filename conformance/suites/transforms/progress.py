@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from edge_cts.backends.passes.explicit import CHANNELS_LAST, SPELLS_OUT
+from edge_cts.backends.inspection.explicit import CHANNELS_LAST, SPELLS_OUT
 from edge_cts.conformance.suites.transforms.table import Transformation
 from edge_cts.reference.constant_propagation.purity import is_getitem
 from edge_cts.reference.transforms import layout

@@ -32,10 +32,10 @@ def bench(
     in_process: options.InProcess = False,
 ) -> None:
     """Measure speed, size and accuracy, beside eager PyTorch and portable. Model files are code: trust them."""
-    from edge_cts.conformance.benchmarking.bench import Choice, parse_threads, run_bench
-    from edge_cts.conformance.benchmarking.measuring import Effort
+    from edge_cts.benchmarking.bench import Choice, parse_threads, run_bench
     from edge_cts.conformance.harness import selection
     from edge_cts.conformance.harness.isolation import Limits
+    from edge_cts.conformance.harness.latency.measuring import Effort
     from edge_cts.conformance.harness.settings import Settings
 
     backends, precisions = selection.parse_backends(backend), selection.parse_precisions(precision)

@@ -58,7 +58,7 @@ def certify(
             fingerprints(sign)
         if not finished:
             from edge_cts.backends.registry import known_backends
-            from edge_cts.conformance.certification.running import run_claim, settings_for
+            from edge_cts.certification.running import run_claim, settings_for
             from edge_cts.conformance.plugin.plan import parse_shard
 
             claim = claim.among(known_backends())

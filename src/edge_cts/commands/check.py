@@ -27,10 +27,10 @@ def check(
     in_process: options.InProcess = False,
 ) -> None:
     """Check your own models on each backend: result, share delegated and latency. Model files are code: trust them."""
+    from edge_cts.checking.model_check import check_models
     from edge_cts.conformance.harness import selection
     from edge_cts.conformance.harness.isolation import Limits
     from edge_cts.conformance.harness.settings import Settings
-    from edge_cts.conformance.model_check import check_models
 
     backends, precisions = selection.parse_backends(backend), selection.parse_precisions(precision)
     targets = selection.split_commas(target)

@@ -10,9 +10,9 @@ def doctor(
     runner: options.Runners = None,
 ) -> None:
     """Say what can run here, by running a small case on each backend and target, and how to mend what cannot."""
-    from edge_cts.conformance.doctor import examine
     from edge_cts.conformance.harness import selection
     from edge_cts.conformance.harness.settings import Settings
+    from edge_cts.doctor import examine
 
     backends, targets = selection.parse_backends(backend), selection.split_commas(target)
     selection.check_names(backends, (), targets)

@@ -23,11 +23,11 @@ def fuzz(
     resume: options.Resume = False,
 ) -> None:
     """Try random graphs of what a backend accepts, and save a small model file for each distinct failure."""
-    from edge_cts.conformance.fuzzing.search import search
     from edge_cts.conformance.harness import selection
     from edge_cts.conformance.harness.isolation import Limits
     from edge_cts.conformance.harness.resuming import reserved
     from edge_cts.conformance.harness.settings import Settings, default_results_folder
+    from edge_cts.fuzzing.search import search
 
     if not 0 < minutes < float("inf"):
         raise UsageError("--minutes must be a positive number")

@@ -26,12 +26,11 @@ def lowering(
     from edge_cts.backends.registry import spelled
     from edge_cts.conformance.diagnosis.lowerings import Agreement
     from edge_cts.conformance.harness import selection, verdicts
-    from edge_cts.conformance.harness.adapters import run_with
     from edge_cts.conformance.harness.isolation import Limits
     from edge_cts.conformance.harness.runner import Runner
     from edge_cts.conformance.harness.settings import Settings
-    from edge_cts.conformance.reduction.command import address_of
     from edge_cts.conformance.suites.lowerings.listing import address_of_check, listing_of
+    from edge_cts.reduction.command import address_of
 
     for option, value in (("--backend", backend), ("--precision", precision)):
         if value is not None and len(selection.split_commas([value])) != 1:
@@ -48,7 +47,7 @@ def lowering(
     with Runner(settings) as runner:
         ((_, precision),) = selection.select(runner, [backend], precisions).pairs
         process = runner.process(backend)
-        reply = process.call(partial(run_with, process.spec, partial(listing_of, address, backend, precision, seed)))
+        reply = process.call(partial(listing_of, address, process.spec, precision, seed))
     if reply.refusal:
         raise UsageError(str(reply.refusal))
     if not reply.ok:

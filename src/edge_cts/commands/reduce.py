@@ -32,7 +32,7 @@ def reduce(
     from edge_cts.conformance.harness import selection
     from edge_cts.conformance.harness.isolation import Limits
     from edge_cts.conformance.harness.settings import Settings
-    from edge_cts.conformance.reduction.command import address_of, check_output, reduce_model
+    from edge_cts.reduction.command import address_of, check_output, reduce_model
 
     if not 0 < minutes < float("inf"):
         raise UsageError("--minutes must be a positive number")

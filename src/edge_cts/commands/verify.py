@@ -104,7 +104,7 @@ def _rerun(
 ) -> int:
     """Gives the number of cases that were run again, if all agree."""
     try:
-        from edge_cts.conformance.certification.rerunning import rerun
+        from edge_cts.certification.rerunning import rerun
         from edge_cts.conformance.harness.selection import split_commas
     except ModuleNotFoundError as error:
         raise UsageError(f"--rerun needs the whole of edge-cts, and {error.name} is not installed") from error

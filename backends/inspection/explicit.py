@@ -1,0 +1,144 @@
+"""Turns a snapshot into an ATen program that says in operators all that the graph said in metadata."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import (
+    ConstantArgument,
+    ExportGraphSignature,
+    InputKind,
+    InputSpec,
+    OutputKind,
+    OutputSpec,
+    TensorArgument,
+)
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_aggregate
+
+from edge_cts.backends import qnn_tags, xnnpack_tags
+from edge_cts.backends.edge_graph import call_aten
+from edge_cts.backends.inspection.snapshot import Snapshot
+from edge_cts.backends.inspection.spelling import CHANNELS_LAST, SPELLS_OUT
+from edge_cts.reference.judging.equivalence import run_as_declared
+
+__all__ = ["CHANNELS_LAST", "SPELLS_OUT", "explicit", "make_explicit"]
+
+
+class _Unverified(ExportedProgram):
+    """Between two passes, a graph need not keep the rules of any dialect."""
+
+    def _validate(self) -> None:  # type: ignore[misc]
+        pass
+
+
+def make_explicit(program: ExportedProgram, inputs: Sequence[Any]) -> ExportedProgram:
+    """As `explicit`, for a program of either dialect. It is left as it is."""
+    return explicit(Snapshot(program.graph_module, program), inputs)
+
+
+def explicit(snapshot: Snapshot, inputs: Sequence[Any]) -> ExportedProgram:
+    """Node names are kept, and every tensor becomes a placeholder.
+
+    Passes leave `meta["val"]` missing or stale, so the program is run once on the flat `inputs` to mend it.
+    """
+    graph = Graph()
+    nodes: dict[Node, Node] = {}
+    for node in snapshot.graph.nodes:
+        if node.op != "output":
+            nodes[node] = graph.node_copy(node, nodes.__getitem__)
+            nodes[node].name = node.name
+            call_aten(nodes[node])
+            _numbers_as_tensors(nodes[node])
+    graph.output(tuple(torch.fx.map_arg(snapshot.results, nodes.__getitem__)))
+    constants = {node: snapshot.held[node.name] for node in graph.nodes if node.name in snapshot.held}
+
+    xnnpack_tags.spell_out_activations(graph)
+    xnnpack_tags.spell_out_layout(graph, constants, snapshot.channels_last_outputs)
+    qnn_tags.spell_out_layout(graph, constants)
+    qnn_tags.spell_out_quantization(graph, constants)
+
+    program = _program(graph, constants, snapshot)
+    for node, value in run_as_declared(program, inputs).items():
+        if node.op != "output" and not _describes(node.meta.get("val"), value):
+            node.meta["val"] = map_aggregate(value, lambda x: x.to("meta") if isinstance(x, torch.Tensor) else x)
+    return program
+
+
+def _numbers_as_tensors(node: Node) -> None:
+    """A pass may put a number where a tensor belongs, and leave it to a later pass to lift it."""
+    op = node.target
+    if isinstance(op, torch._ops.OpOverload) and not torch._C._should_allow_numbers_as_tensors(op._opname):
+        for position, (value, formal) in enumerate(zip(node.args, op._schema.arguments, strict=False)):
+            if isinstance(value, int | float) and isinstance(formal.type, torch.TensorType):
+                node.update_arg(position, torch.tensor(value))
+
+
+def _program(graph: Graph, constants: dict[Node, Any], snapshot: Snapshot) -> ExportedProgram:
+    specs = {node: snapshot.specs[node.name] for node in graph.find_nodes(op="placeholder")}
+    state = {str(specs[node].target): value for node, value in constants.items() if node in specs}
+    lifted: dict[str, Node] = {}
+    nested = {}
+
+    def lift(name: str, tensor: torch.Tensor) -> Node:
+        if name not in lifted:
+            with graph.inserting_before(next(iter(graph.nodes))):
+                lifted[name] = graph.placeholder(f"lifted_{len(lifted)}")
+            specs[lifted[name]] = InputSpec(InputKind.BUFFER, TensorArgument(""), name, persistent=True)
+            state[name] = tensor
+        return lifted[name]
+
+    def lifted_argument(value: Any) -> Any:
+        return lift(f"argument_{id(value)}", value) if isinstance(value, torch.Tensor) else value
+
+    for node in list(graph.nodes):
+        if node.op == "get_attr" and isinstance(constants[node], torch.Tensor):
+            node.replace_all_uses_with(lift(f"{node.target}", constants[node]))
+            graph.erase_node(node)
+        elif node.op == "get_attr":
+            nested[node.target] = constants[node]
+        elif node.op == "call_function":
+            node.args = tuple(map_aggregate(argument, lifted_argument) for argument in node.args)
+
+    results = graph.output_node().args[0]
+    assert isinstance(results, tuple)
+    outputs = snapshot.output_specs
+    if len(outputs) != len(results):
+        outputs = [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(""), None) for _ in results]
+    signature = ExportGraphSignature(
+        [_for(specs[node], node) for node in graph.find_nodes(op="placeholder")],
+        [_for(spec, result) for spec, result in zip(outputs, results, strict=True)],
+    )
+    in_state_dict = {s.target for s in signature.input_specs if s.kind is InputKind.PARAMETER or s.persistent}
+    # A snapshot holds equal tensors once. Here each is an object of its own, so that nothing takes them for tied.
+    state = {name: value.detach() if isinstance(value, torch.Tensor) else value for name, value in state.items()}
+    return _Unverified(
+        root=GraphModule(nested, graph),
+        graph=graph,
+        graph_signature=signature,
+        state_dict={name: value for name, value in state.items() if name in in_state_dict},
+        range_constraints={},
+        module_call_graph=[],
+        constants={name: value for name, value in state.items() if name not in in_state_dict},
+    )
+
+
+def _for(spec: Any, node: Any) -> Any:
+    if not isinstance(node, Node):
+        return dataclasses.replace(spec, arg=ConstantArgument("", node))
+    return dataclasses.replace(spec, arg=dataclasses.replace(spec.arg, name=node.name))
+
+
+def _describes(declared: Any, value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        fits = isinstance(declared, tuple | list) and len(declared) == len(value)
+        return fits and all(map(_describes, declared, value))
+    if not isinstance(value, torch.Tensor):
+        return declared is not None
+    if not isinstance(declared, torch.Tensor) or (declared.dtype, declared.dim()) != (value.dtype, value.dim()):
+        return False
+    return all(
+        not isinstance(size, int) or size == real for size, real in zip(declared.shape, value.shape, strict=True)
+    )

@@ -1,0 +1,170 @@
+"""Shows each pass of a real lowering with its graph before and after, and with the inputs that the graph gets."""
+
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from edge_cts.backends.base import Backend
+from edge_cts.backends.inspection import hooks
+from edge_cts.backends.inspection.explicit import explicit
+from edge_cts.backends.inspection.hooks import Finished
+from edge_cts.backends.inspection.snapshot import Snapshot
+from edge_cts.reference.judging.equivalence import run_as_declared
+
+__all__ = ["Finished", "Observation", "View", "observe_passes"]
+
+Calls = Sequence[Sequence[Any]]  # the flat inputs of each call
+# On each node of a model that is about to be partitioned: its name. A delegate's placeholders inherit it.
+_ORIGIN = "edge_cts_origin"
+
+
+class View:
+    """A graph at one moment. Each property raises if the graph cannot be copied, given inputs or run."""
+
+    def __init__(self, snapshot: Snapshot | Exception, calls_for: Callable[[Snapshot], Calls]) -> None:
+        self._snapshot, self._calls_for = snapshot, calls_for
+
+    @property
+    def snapshot(self) -> Snapshot:
+        if isinstance(self._snapshot, Exception):
+            raise self._snapshot
+        return self._snapshot
+
+    @cached_property
+    def calls(self) -> Calls:
+        """For a delegate's graph, what the model computes for it."""
+        return self._calls_for(self.snapshot)
+
+    @cached_property
+    def program(self) -> ExportedProgram:
+        """In ATen operators, with what the metadata says spelled out."""
+        return explicit(self.snapshot, self.calls[0])
+
+    def is_like(self, other: "View") -> bool:
+        """The same graph, with the same inputs."""
+        same_graph = self.snapshot.fingerprint == other.snapshot.fingerprint
+        return same_graph and all(map(operator.is_, tree_leaves(self.calls), tree_leaves(other.calls)))
+
+
+@dataclass
+class Observation:
+    name: str  # of the pass's class or function
+    module: str  # that defines it
+    in_delegate: bool
+    before: View = field(repr=False)
+    after: View | None = field(default=None, repr=False)
+    error: Exception | None = None  # what the pass raised; the lowering then raises it too
+
+
+def observe_passes(
+    backend: Backend,
+    module: torch.nn.Module,
+    inputs: Sequence[tuple[Any, ...]],
+    dynamic_shapes: Any,
+    precision: str,
+    on_pass: Callable[[Observation], None],
+    on_start: Callable[[str], bool] = lambda name: True,
+) -> None:
+    """Lower a module, as far as its passes go. `inputs` holds one tuple for each call.
+
+    `on_start` gets the name of each pass as it starts, and says whether `on_pass` is to see it when it has ended.
+    Either may raise `Finished` to end the lowering. What the lowering raises is left to the caller.
+    """
+    observer = _Observer([tree_leaves(call) for call in inputs], on_pass, on_start)
+    with hooks.passes_only(observer.before_delegation), hooks.watching(observer.watch, backend):
+        backend.lower(module, tree_map_only(torch.Tensor, torch.clone, inputs[0]), dynamic_shapes, precision)
+
+
+class _Observer:
+    def __init__(self, calls: Calls, on_pass: Callable[[Observation], None], on_start: Callable[[str], bool]) -> None:
+        self.calls, self.on_pass, self.on_start = calls, on_pass, on_start
+        self.latest: View | None = None
+        self.model_values: Callable[[], list[dict[str, Any]]] | None = None
+
+    def before_delegation(self, program: ExportedProgram) -> None:
+        self.model_values = None
+        for node in program.graph.nodes:
+            node.meta[_ORIGIN] = node.name
+        model = self._view(program.graph_module, program)
+
+        @cache
+        def values() -> list[dict[str, Any]]:
+            runs = [run_as_declared(model.program, inputs) for inputs in model.calls]
+            return [{node.name: value for node, value in run.items()} for run in runs]
+
+        self.model_values = values
+
+    def watch(self, which: Any, subject: Any, run: Callable[[], Any]) -> Any:
+        module = getattr(subject, "graph_module", subject)
+        in_delegate = self.model_values is not None
+        # A partitioner may lower patterns of its own to compare the model with.
+        foreign = not isinstance(module, GraphModule) or (
+            in_delegate and not any(_ORIGIN in node.meta for node in module.graph.nodes)
+        )
+        name = hooks.name_of(which)
+        if foreign:
+            return run()
+        if not self.on_start(name):
+            # The layouts that a delegate's caller expects are handed from each snapshot to the next.
+            if in_delegate:
+                self._view(module, _program_of(subject))
+            return run()
+        seen = Observation(name, hooks.module_of(which), in_delegate, self._view(module, _program_of(subject)))
+        try:
+            result = run()
+        except Exception as error:
+            seen.error = error
+            self.on_pass(seen)
+            raise
+        made = _made_by(result, subject)
+        owner = subject if isinstance(subject, ExportedProgram) and isinstance(made, GraphModule) else made
+        seen.after = self._view(getattr(made, "graph_module", made), _program_of(owner))
+        self.on_pass(seen)
+        return result
+
+    def _view(self, module: GraphModule, program: ExportedProgram | None) -> View:
+        earlier = self.latest._snapshot if self.latest else None
+        snapshot: Snapshot | Exception
+        try:
+            snapshot = Snapshot(module, program, earlier if isinstance(earlier, Snapshot) else None)
+        except Exception as error:  # watching must not change how a lowering ends
+            snapshot = error
+        values = self.model_values
+
+        def calls_for(snapshot: Snapshot) -> Calls:
+            if values is None:
+                return self.calls
+            return [[known[node.meta[_ORIGIN]] for node in snapshot.inputs] for known in values()]
+
+        self.latest = View(snapshot, calls_for)
+        return self.latest
+
+
+def _made_by(result: Any, subject: Any) -> Any:
+    """The program or graph that a pass gave. One that gives neither has worked in place."""
+    for made in (result, getattr(result, "exported_program", None), getattr(result, "graph_module", None)):
+        if isinstance(made, ExportedProgram | GraphModule):
+            return made
+    return subject
+
+
+def _program_of(subject: Any) -> ExportedProgram | None:
+    """Most passes get a bare graph. Its weights are in the program that the nearest caller holds, if it has one."""
+    if isinstance(subject, ExportedProgram):
+        return subject
+    count = len(subject.graph.find_nodes(op="placeholder"))
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not observe_passes.__code__:
+        for held in frame.f_locals.values():
+            if type(held) is ExportedProgram and len(held.graph_signature.input_specs) == count:
+                return held
+        frame = frame.f_back
+    return None

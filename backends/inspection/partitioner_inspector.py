@@ -1,0 +1,5 @@
+"""The part of an inspector that knows the partitioner."""
+
+
+class PartitionerInspector:
+    pass

@@ -1,0 +1,5 @@
+"""The part of an inspector that knows the passes."""
+
+
+class PassInspector:
+    pass

@@ -1,0 +1,126 @@
+"""A graph as it stood at one moment. Passes rewrite graphs, metadata and weights in place, so all three are copied."""
+
+import copy
+import operator
+import zlib
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_aggregate
+
+from edge_cts.backends import qnn_tags, xnnpack_tags
+from edge_cts.backends.edge_graph import call_aten, convert_module
+
+__all__ = ["Snapshot"]
+
+# The metadata that changes what a graph computes, and what else counts as a pass's doing.
+MEANINGFUL = (
+    *(xnnpack_tags.ACTIVATION, xnnpack_tags.NHWC),
+    *(qnn_tags.QUANTIZATION, qnn_tags.REQUANTIZATION, qnn_tags.AXIS_ORDER, qnn_tags.PERMUTES_INSERTED),
+)
+_NOTED = (*MEANINGFUL, "custom", "debug_handle")
+
+
+class Snapshot:
+    """`program` says what the placeholders are; with none, all are inputs. `earlier` is the snapshot before this."""
+
+    def __init__(self, module: GraphModule, program: ExportedProgram | None, earlier: "Snapshot | None" = None) -> None:
+        self._copies: dict[Any, torch.Tensor] = {}
+        self._earlier_copies = earlier._copies if earlier else {}
+        self.graph = Graph()
+        nodes: dict[Node, Node] = {}
+        for node in module.graph.nodes:
+            nodes[node] = self.graph.node_copy(node, nodes.__getitem__)
+            nodes[node].name = node.name
+            nodes[node].meta |= {key: self._copied(node.meta[key]) for key in MEANINGFUL if key in node.meta}
+        placeholders = self.graph.find_nodes(op="placeholder")
+        given = [InputSpec(InputKind.USER_INPUT, TensorArgument(node.name), None) for node in placeholders]
+        specs = program.graph_signature.input_specs if program else given
+        self.specs = {node.name: copy.copy(spec) for node, spec in zip(placeholders, specs, strict=True)}
+        self.output_specs = [copy.copy(spec) for spec in program.graph_signature.output_specs] if program else []
+        self.inputs = [node for node in placeholders if self.specs[node.name].kind is InputKind.USER_INPUT]
+        state = {**program.state_dict, **program.constants} if program else {}
+        # By node name: the parameters, buffers, constants and nested graphs.
+        self.held = {
+            node.name: self._copied(state[str(self.specs[node.name].target)])
+            for node in placeholders
+            if node not in self.inputs
+        }
+        for node in self.graph.nodes:
+            if node.op == "get_attr":
+                self.held[node.name] = self._copied(operator.attrgetter(str(node.target))(module))
+        self._earlier_copies = {}
+        # Tags replace strides, so the layouts that the caller expects are those from before there were tags.
+        tagged = any(xnnpack_tags.NHWC in node.meta for node in self.graph.nodes)
+        by_strides = [xnnpack_tags.is_channels_last(result) for result in self.results]
+        self.channels_last_outputs: list[bool] = earlier.channels_last_outputs if tagged and earlier else by_strides
+
+    @property
+    def results(self) -> list[Any]:
+        flat: list[Any] = []
+        map_aggregate(self.graph.output_node().args[0], flat.append)
+        return flat
+
+    @cached_property
+    def metadata_keys(self) -> set[str]:
+        return {key for node in self.graph.nodes for key in node.meta}
+
+    @cached_property
+    def fingerprint(self) -> list[str]:
+        """Blind to what retracing alone changes: names, and where constants and getitems stand."""
+        digests = {id(tensor): digest for digest, tensor in self._copies.items()}
+        names: dict[Node, str] = {}
+
+        def described(value: Any) -> Any:
+            if isinstance(value, Node):
+                return names[value]
+            if isinstance(value, GraphModule):
+                return value.code
+            if isinstance(value, torch.Tensor):
+                return digests.get(id(value)) or _digest(value)
+            return value
+
+        lines: list[str] = []
+        for node in self.graph.nodes:
+            keys = _NOTED if node.op == "call_function" else MEANINGFUL
+            noted = {key: node.meta[key] for key in keys if node.meta.get(key)}
+            what = self.held.get(node.name, node.target if node.op != "placeholder" else "input")
+            line = str(_plain(map_aggregate((node.op, what, node.args, node.kwargs, noted), described)))
+            line = f"{line} {getattr(node.target, '__module__', '')}"
+            if node.op == "get_attr" or node.target is operator.getitem:
+                names[node] = line
+            else:
+                names[node] = f"%{len(lines)}"
+                lines.append(line)
+        return lines
+
+    def _copied(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            digest = _digest(value)
+            if digest not in self._copies:
+                known = self._earlier_copies.get(digest)
+                self._copies[digest] = value.detach().clone() if known is None else known
+            return self._copies[digest]
+        if isinstance(value, Mapping):
+            return {key: self._copied(item) for key, item in value.items()}
+        if isinstance(value, GraphModule):
+            return convert_module(value, call_aten)
+        return copy.copy(value) if hasattr(value, "output_min") else value
+
+
+def _digest(tensor: torch.Tensor) -> tuple[Any, ...]:
+    data = tensor.detach().resolve_conj().flatten().contiguous()
+    content = zlib.crc32(data.as_strided(data.shape, (1,)).view(torch.uint8).numpy().data)
+    return tensor.dtype, tuple(tensor.shape), tensor.stride(), content
+
+
+def _plain(value: Any) -> Any:
+    """Retracing turns tuples into lists."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, tuple | list) else value

@@ -1,1 +1,0 @@
-"""The certification run: the cases of the profiles, each alone and afresh."""

@@ -1,0 +1,96 @@
+"""What the body of a check works with: the adapter, the seed, the stages, the two comparators and the verdicts."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from torch.export import ExportedProgram
+
+from edge_cts.backends.base import Backend
+from edge_cts.conformance.case import Case, Model
+from edge_cts.conformance.harness import pipeline, stages
+from edge_cts.conformance.harness.outcome import Outcome
+from edge_cts.conformance.harness.stages import Stage
+from edge_cts.reference.judging.compare import judge
+from edge_cts.reference.judging.equivalence import Behaviour, Comparison, compare
+from edge_cts.reference.judging.expected import Expectation, Results
+from edge_cts.reports.records import Verdict
+
+
+class Concluded(BaseException):
+    """Ends a check before its last line. It is no Exception, so that no handler around a pass can swallow it."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+@dataclass
+class Context:
+    """A body that returns has passed. What it raises is the implementation's fault only inside `under_test`."""
+
+    backend: Backend  # with the run's options
+    precision: str
+    seed: int
+    implementation: str
+    ops: Sequence[str] = ()
+    delegated: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    def model(self, case: Case) -> Model:
+        return case.model(self.seed)
+
+    def note(self, ops: Sequence[str], delegated: float | None = None) -> None:
+        """For the record, even if the process dies."""
+        self.ops, self.delegated = ops, delegated
+        stages.note(ops=ops, delegated=delegated)
+
+    @contextlib.contextmanager
+    def under_test(self, stage: Stage = Stage.LOWER) -> Iterator[None]:
+        stages.enter(stage)
+        yield
+        stages.enter(Stage.JUDGE)
+
+    def apply(self, rewrite: Callable[[ExportedProgram], Any], program: ExportedProgram) -> ExportedProgram:
+        """The pass may change `program` in place."""
+        with self.under_test():
+            result = rewrite(program)
+            if not isinstance(result, ExportedProgram):
+                raise TypeError(f"a pass must return an ExportedProgram, and this one returned {type(result).__name__}")
+        return result
+
+    def run(self, case: Case) -> Outcome:
+        """Lower, run and judge a case as the execution tests do, in this process."""
+        return pipeline.run_here(case, self.backend, self.precision, self.seed)
+
+    def assert_outputs(self, expectation: Expectation, results: Results, lead: str = "") -> None:
+        """The comparator of outputs. `lead` starts the message."""
+        faults = judge(expectation, results).faults
+        self.fail_if(faults and lead + faults[0])
+
+    def assert_same(self, before: Behaviour, after: Behaviour, lead: str = "") -> None:
+        """The comparator of graphs."""
+        found: Comparison = compare(before, after)
+        self.fail_if(found.status == "changed" and lead + found.detail)
+        self.invalid_if(found.status == "undetermined" and lead + found.detail)
+
+    def fail_if(self, fault: Any, verdict: Verdict = Verdict.WRONG_RESULT) -> None:
+        """`fault` is the message, or anything false."""
+        if fault:
+            self.conclude(verdict, fault)
+
+    def decline_if(self, shortfall: Any) -> None:
+        """For an implementation that is right, but has not done what the case is about."""
+        if shortfall:
+            self.conclude(Verdict.DECLINED, shortfall)
+
+    def invalid_if(self, doubt: Any) -> None:
+        """For a case that cannot tell right from wrong."""
+        if doubt:
+            self.conclude(Verdict.INVALID, doubt)
+
+    def conclude(self, verdict: Verdict, detail: str) -> NoReturn:
+        raise Concluded(self.outcome(verdict, detail))
+
+    def outcome(self, verdict: Verdict, detail: str = "") -> Outcome:
+        return Outcome(verdict, detail, self.ops, self.delegated, metrics=self.metrics)

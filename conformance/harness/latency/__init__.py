@@ -1,0 +1,1 @@
+"""Measures latency, for the latency tests, `check` and `bench` alike."""

@@ -1,0 +1,256 @@
+"""Measures one model on contenders that take turns, in fresh processes, so that the machine's changes reach all."""
+
+import dataclasses
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from edge_cts.backends.targets import protocol
+from edge_cts.conformance.harness.attempts import Attempt
+from edge_cts.conformance.harness.isolation import Reply
+from edge_cts.conformance.harness.latency import counts, figures, profiling, timing
+from edge_cts.conformance.harness.latency.blocks import Block, BlockRequest
+from edge_cts.conformance.harness.latency.timing import Timing
+from edge_cts.conformance.harness.pipeline import Lowered
+from edge_cts.conformance.harness.runner import Runner
+from edge_cts.conformance.harness.settings import HOST
+from edge_cts.conformance.harness.sources import Address
+from edge_cts.reference.judging.expected import Results
+from edge_cts.reports.records import Record, Verdict
+
+PORTABLE = "portable"
+Measurement = tuple[Record, Timing | None]
+
+
+@dataclass(frozen=True)
+class Contender:
+    backend: str
+    precision: str
+    target: str = HOST
+    threads: int = 1
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What is spent on each contender."""
+
+    rounds: int = 20
+    max_rounds: int = 60  # more than `rounds` are taken while too few have found the machine calm
+    min_seconds: float = 1.0  # of timed calls, over all rounds
+    max_seconds: float = 60.0  # with starting and loading; past it, the contender sits out the other rounds
+    warmup_seconds: float = 0.02  # in each round, and never less than one pass over the calls
+    for_benchmarks: bool = True  # with the adapter's benchmark_options
+    profile: bool = False
+    baselines: bool = True  # eager PyTorch is timed too, and `bench` adds portable
+
+
+_FOR_CHECK = Effort(6, 6, min_seconds=0.18, max_seconds=3, warmup_seconds=0.01, for_benchmarks=False)
+_FOR_TESTS = Effort(10, 10, min_seconds=0.5, max_seconds=20)
+
+
+def gives_latency(runner: Runner, backend: str, target: str) -> bool:
+    """An emulator's time is the emulator's. Kernels that stand in for a backend's, and run natively, do have one."""
+    process = runner.process(backend)
+    return not runner.emulated(process, target) or (target == HOST and process.info.native_kernels)
+
+
+def measure_one(
+    runner: Runner, address: Address, backend: str, precision: str, threads: int, for_benchmarks: bool, target: str
+) -> Measurement:
+    contender = Contender(backend, precision, target, threads)
+    return measure(runner, address, [contender], _FOR_TESTS if for_benchmarks else _FOR_CHECK)[0]
+
+
+def measure(runner: Runner, address: Address, contenders: Sequence[Contender], effort: Effort) -> list[Measurement]:
+    """A record for each contender. One whose result is wrong, before or during the timing, has no figures."""
+    attempts: dict[Contender, Attempt] = {}
+    with runner.sharing_lowerings():
+        trials = [_Trial(runner, address, contender, effort, attempts) for contender in contenders]
+    timed = [trial for trial in trials if trial.right and not trial.on_emulator]
+    beside_eager = [trial for trial in timed if trial.contender.target == HOST and effort.baselines]
+    eager = {trial.contender.threads: trial.eager_series() for trial in beside_eager}
+
+    order, shuffler = [*(trial.series for trial in timed), *eager.values()], random.Random(runner.settings.seed)
+    for done in range(effort.max_rounds):
+        if done >= effort.rounds and all(trial.series.settled(effort) for trial in timed):
+            break
+        shuffler.shuffle(order)
+        for series in order:
+            if series.spent < effort.max_seconds and any(trial.right for trial in timed):
+                series.take_block()
+
+    for trial in trials:
+        if trial.right and trial.on_emulator:
+            trial.count()
+        elif trial.right and effort.profile:
+            trial.profile()
+    return [
+        trial.conclude(eager[trial.contender.threads] if trial in beside_eager else None, timed) for trial in trials
+    ]
+
+
+@dataclass
+class _Series:
+    """The blocks of one contender. `job` gives none if it failed, and the series then holds none."""
+
+    job: Callable[[], Block | None]
+    blocks: list[Block] = field(default_factory=list)
+    spent: float = 0.0
+    failed: bool = False
+
+    def settled(self, effort: Effort) -> bool:
+        return self.failed or self.spent >= effort.max_seconds or figures.calm_enough(self.blocks, effort.rounds)
+
+    def take_block(self) -> None:
+        if self.failed:
+            return
+        start, block = time.monotonic(), self.job()
+        self.spent += time.monotonic() - start
+        self.failed = block is None
+        self.blocks = [*self.blocks, dataclasses.replace(block, results=[], differing=[])] if block else []
+
+
+class _Trial:
+    """One contender, from its lowering to its record."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        address: Address,
+        contender: Contender,
+        effort: Effort,
+        attempts: "dict[Contender, Attempt]",
+    ) -> None:
+        self.runner, self.address, self.contender, self.effort = runner, address, contender, effort
+        self.on_emulator = not gives_latency(runner, contender.backend, contender.target)
+        self.process = runner.process(contender.backend, effort.for_benchmarks)
+        shared = dataclasses.replace(contender, threads=1)
+        if shared not in attempts:
+            attempts[shared] = runner.attempt(address, self.process, contender.precision, contender.target)
+        self.attempt = attempts[shared]
+        self.series = _Series(self._block)
+        self.counted: dict[str, float] = {}
+        self.fields: dict[str, Any] = {}
+        self.notes: list[str] = []
+
+    @property
+    def right(self) -> bool:
+        return self.attempt.results is not None and self.attempt.outcome.verdict in (Verdict.PASS, Verdict.DECLINED)
+
+    @property
+    def lowered(self) -> Lowered:
+        assert self.attempt.lowered is not None
+        return self.attempt.lowered
+
+    @property
+    def request(self) -> BlockRequest:
+        seconds = self.effort.min_seconds / self.effort.rounds
+        return BlockRequest.of(self.lowered, self.contender.threads, self.effort.warmup_seconds, seconds)
+
+    def eager_series(self) -> _Series:
+        def job() -> Block | None:
+            seed, calls = self.runner.settings.seed, len(self.lowered.calls)
+            reply = timing.block_of_eager(self.process, self.address, seed, calls, self.request)
+            return reply.value if reply.ok else None
+
+        return _Series(job)
+
+    def count(self) -> None:
+        if (traffic := counts.ddr_bytes(self.attempt.log)) is not None:
+            self.counted["ddr_bytes"] = traffic
+        if self.contender.target == HOST:
+            return
+        device = self.runner.device(self.process, self.contender.target)
+        if not device.target.emulator:
+            return
+        try:
+            reply, each = counts.count_instructions(device.target.emulator, partial(device.execute_with, self.lowered))
+        except counts.CannotCount as error:
+            self.notes.append(f"no instruction count: {error}")
+            return
+        if not self._accepts(reply, reply.value if reply.ok else None):
+            return
+        if len(each) == len(self.lowered.calls):
+            self.counted["instructions"] = each[self.request.timed[-1]]
+        else:
+            self.notes.append("no instruction count: the runner does not mark its calls")
+
+    def profile(self) -> None:
+        if self.lowered.program.format != protocol.FORMAT:
+            self.notes.append("no profile: only ExecuTorch's runtime writes an ETDump")
+            return
+        request, lowered, calls = self.request, dataclasses.replace(self.lowered, parts=[]), len(self.lowered.calls)
+        passes = profiling.passes_to_profile(request, calls * min(figures.samples_of(self.series.blocks)))
+        if self.contender.target == HOST:
+            job = partial(profiling.record_on_host, self.process.spec, lowered, request.threads, passes)
+            reply = self.process.call(job)
+        else:
+            reply = self.runner.device(self.process, self.contender.target).profile(lowered, request.threads, passes)
+        if reply.ok:
+            reply = self.process.call(partial(profiling.operator_times, reply.value, calls, request.timed))
+        if reply.ok and reply.value:
+            self.fields["profile"] = [row.model_dump() for row in reply.value]
+        else:
+            why = "the runtime recorded no events" if reply.ok else reply.error or reply.death or "it took too long"
+            self.notes.append(f"no profile: {why}")
+
+    def conclude(self, eager: _Series | None, others: "Sequence[_Trial]") -> Measurement:
+        contender, blocks = self.contender, self.series.blocks
+        record = self.runner.record(
+            self.address, contender.backend, contender.precision, self.attempt, contender.target
+        )
+        metrics = record.metrics | {"threads": 1 if self.on_emulator else contender.threads}
+        command = f"{record.command} --threads {contender.threads}" if contender.threads > 1 else record.command
+        fields, samples = {"backend_options": self.process.info.options, "command": command}, None
+        if self.right:
+            size = sum(map(len, self.lowered.program.files.values()))
+            metrics |= {"lowering_s": self.lowered.seconds, "program_bytes": size} | self.counted
+        if blocks:
+            metrics |= self._figures(eager, self._portable_among(others))
+            samples = Timing(
+                contender.threads, figures.samples_of(blocks), figures.samples_of(eager.blocks if eager else [])
+            )
+        notes = {"notes": self.notes} if self.notes else {}
+        return record.model_copy(update={"metrics": metrics, **fields, **self.fields, **notes}), samples
+
+    def _figures(self, eager: _Series | None, portable: _Series | None) -> dict[str, float]:
+        blocks = self.series.blocks
+        metrics, noise = figures.latency(blocks), figures.noise(blocks)
+        if eager and eager.blocks:
+            metrics["eager_ms"] = figures.latency(eager.blocks)["latency_ms"]
+            metrics |= figures.speedup("speedup", blocks, eager.blocks)
+            if not noise and (theirs := figures.noise(eager.blocks)):
+                noise = f"eager PyTorch: {theirs}"
+        elif eager:
+            self.notes.append("eager PyTorch failed while it was timed")
+        if portable:
+            metrics |= figures.speedup("portable_speedup", blocks, portable.blocks)
+        self.fields |= {"blocks": figures.for_comparison(blocks).model_dump()} | ({"noise": noise} if noise else {})
+        return metrics | {"noisy": float(bool(noise))}
+
+    def _portable_among(self, others: "Sequence[_Trial]") -> _Series | None:
+        wanted = dataclasses.replace(self.contender, backend=PORTABLE, precision="fp32")
+        found = (each.series for each in others if each.contender == wanted and each is not self)
+        return next((series for series in found if series.blocks), None)
+
+    def _block(self) -> Block | None:
+        if self.contender.target == HOST:
+            reply = timing.block_on_host(self.process, self.lowered, self.request)
+        else:
+            device = self.runner.device(self.process, self.contender.target)
+            reply = timing.block_on_device(device, self.lowered, self.request)
+        given = reply.value.results_to_judge() if reply.ok else [None]
+        return reply.value if all(self._accepts(reply, results) for results in given) else None
+
+    def _accepts(self, reply: Reply, results: Results | None) -> bool:
+        """Judges what a measured run gave. A failure becomes the contender's verdict."""
+        attempt = self.runner.judged(self.lowered, reply, results)
+        if attempt.outcome.verdict in (Verdict.PASS, Verdict.DECLINED):
+            return True
+        when = f"It was right at first, and failed while it was measured (threads: {self.contender.threads})."
+        outcome = dataclasses.replace(attempt.outcome, detail=f"{attempt.outcome.detail}\n{when}")
+        self.attempt = dataclasses.replace(attempt, outcome=outcome, cached=self.attempt.cached)
+        return False

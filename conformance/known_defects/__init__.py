@@ -1,0 +1,1 @@
+"""The defects that are known, and the reader of such files."""

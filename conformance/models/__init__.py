@@ -1,0 +1,1 @@
+"""Reads the models that users give, and rewrites them as sketches."""

@@ -1,0 +1,131 @@
+"""A user's own model as a case: a .pt2, a Python file, or hf:NAME."""
+
+import functools
+import importlib.util
+import sys
+import zipfile
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+
+from edge_cts.backends.base import ExportSetting
+from edge_cts.conformance.case import Case, Model
+from edge_cts.conformance.errors import UsageError, first_line
+from edge_cts.conformance.models.inputs import BadInputs, arguments_of, from_module, from_program
+from edge_cts.conformance.models.prequantized import register_quantized_operators
+
+HUGGING_FACE = "hf:"
+
+
+def model_case(model: str) -> Case:
+    """Only the name is examined here. The file is code, and is read in a child process."""
+    tags = frozenset({"model"})
+    if model.startswith(HUGGING_FACE):
+        from edge_cts.conformance.models.hugging_face import load_pretrained
+
+        return Case(model, functools.partial(load_pretrained, model.removeprefix(HUGGING_FACE)), tags=tags)
+    path = Path(model)
+    if not path.is_file():
+        raise UsageError(
+            f"{model}: {'is a folder; a Hugging Face one is hf:FOLDER' if path.is_dir() else 'no such file'}"
+        )
+    reader = {".py": _read_python, ".pt2": _read_pt2}.get(path.suffix.lower())
+    if reader is None:
+        raise UsageError(f"{model}: a model is a .pt2 from torch.export.save, a .py with build(), or hf:NAME")
+    return Case(path.stem, functools.partial(reader, path), tags=tags)
+
+
+def users_case(model: str, settings: Collection[ExportSetting] = ()) -> Case:
+    """Lowered by the documented flow, even if the catalogue has it too, but for these settings and its own."""
+    case = model_case(model)
+
+    def build(rng: np.random.Generator) -> Model:
+        built = case.build(rng)
+        return replace(built, settings=frozenset({*(built.settings or ()), *settings}))
+
+    return replace(case, build=build)
+
+
+def _read_python(path: Path, rng: np.random.Generator) -> Model:
+    def attempt(what: str, action: Callable[[], Any]) -> Any:
+        try:
+            return action()
+        except (Exception, SystemExit) as error:
+            raise UsageError(f"{path}: {what} raised {first_line(error)}") from error
+
+    # As when it is run as a script, it may import the files beside it.
+    sys.path.insert(0, str(path.resolve().parent))
+    torch.manual_seed(int(rng.integers(2**31)))
+    names = attempt("importing it", lambda: _import_file(path))
+    if not callable(names.get("build")):
+        raise UsageError(f"{path}: it defines no build()")
+    built = attempt("build()", names["build"])
+    later = attempt("later_inputs()", names.get("later_inputs", list))
+    dynamic_shapes = attempt("dynamic_shapes()", names.get("dynamic_shapes", lambda: None))
+    if not isinstance(other_inputs := names.get("OTHER_INPUTS", True), bool):
+        raise UsageError(f"{path}: OTHER_INPUTS must be True or False")
+    try:
+        model = _model_of(built, later, dynamic_shapes)
+    except BadInputs as error:
+        raise UsageError(f"{path}: {error}") from error
+    return replace(model, settings=_settings(path, names.get("EXPORT_SETTINGS", ())), other_inputs=other_inputs)
+
+
+def _model_of(built: Any, later: Any, dynamic_shapes: Any) -> Model:
+    match built:
+        case ExportedProgram() if dynamic_shapes is not None:
+            raise BadInputs("an exported program has its own dynamic dimensions, so leave out dynamic_shapes()")
+        case ExportedProgram():
+            return from_program(built, later)
+        case (torch.nn.Module() as module, tuple() | list() | Mapping() as inputs):
+            return from_module(module, arguments_of(module, inputs), later, dynamic_shapes)
+        case (torch.nn.Module() as module, tuple() | list() as args, Mapping() as kwargs):
+            return from_module(module, (tuple(args), dict(kwargs)), later, dynamic_shapes)
+    raise BadInputs(f"build() must return (module, tuple or dict of inputs), not {_describe(built)}")
+
+
+def _settings(path: Path, stated: Any) -> frozenset[ExportSetting]:
+    choices = ", ".join(f'"{each}"' for each in ExportSetting)
+    if not isinstance(stated, list | tuple | set | frozenset):
+        raise UsageError(f"{path}: EXPORT_SETTINGS must be a list, which may hold {choices}")
+    if unknown := [each for each in stated if each not in list(ExportSetting)]:
+        raise UsageError(f"{path}: EXPORT_SETTINGS holds {unknown[0]!r}; known are {choices}")
+    return frozenset(map(ExportSetting, stated))
+
+
+def _import_file(path: Path) -> dict[str, Any]:
+    """It stays in sys.modules, where export and TorchScript look for a class's source."""
+    name = "edge_cts_model_file"
+    spec = importlib.util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Compiled afresh: cached bytecode would hide an edit that was made within the same second.
+    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    return vars(module)
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return f"({', '.join(type(item).__name__ for item in value[:4])})"
+    return type(value).__name__
+
+
+def _read_pt2(path: Path, rng: np.random.Generator) -> Model:
+    if not zipfile.is_zipfile(path):
+        raise UsageError(f"{path}: it is truncated, or was not written by torch.export.save")
+    register_quantized_operators()
+    try:
+        with path.open("rb") as file:
+            program = torch.export.load(file)
+    except Exception as error:
+        raise UsageError(f"{path}: torch.export.load cannot read it, so it is damaged or of another kind") from error
+    try:
+        return replace(from_program(program), settings=frozenset(), other_inputs=True)
+    except BadInputs as error:
+        raise UsageError(f"{path}: {error}") from error
