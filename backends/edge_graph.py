@@ -1,6 +1,5 @@
 """Turns ExecuTorch's edge graphs into the ATen graphs that references take, and back. Node names are kept."""
 
-import copy
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +10,9 @@ from executorch.exir.dim_order_utils import get_memory_format
 from executorch.exir.passes.replace_aten_with_edge_pass import aten_to_edge, should_lower_to_edge
 from torch._export.verifier import Verifier
 from torch.export import ExportedProgram
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
+
+from edge_cts.reference.programs.editing import assemble, copy_graph
 
 __all__ = ["call_aten", "convert_module", "from_aten", "operator_name", "to_aten"]
 
@@ -75,28 +76,16 @@ def _call_edge(node: Node) -> None:
 
 def _convert(program: ExportedProgram, retarget: Callable[[Node], None], verifiers: Any) -> ExportedProgram:
     module = convert_module(program.graph_module, retarget)
-    return ExportedProgram(
-        root=module,
-        graph=module.graph,
-        graph_signature=copy.deepcopy(program.graph_signature),
-        state_dict=dict(program.state_dict),
-        range_constraints=dict(program.range_constraints),
-        module_call_graph=copy.deepcopy(program.module_call_graph),
-        example_inputs=program.example_inputs,
-        constants=dict(program.constants),
-        verifiers=verifiers,
-    )
+    inputs, outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
+    return assemble(module, module.graph, inputs, outputs, program.state_dict, program.constants, program, verifiers)
 
 
 def convert_module(module: GraphModule, retarget: Callable[[Node], None]) -> GraphModule:
     """A copy of a module and of the graphs nested in it, with `retarget` applied to each node."""
-    graph = Graph()
-    copies: dict[Node, Node] = {}
+    graph, _ = copy_graph(module.graph)
     attributes = {}
-    for node in module.graph.nodes:
-        copies[node] = graph.node_copy(node, copies.__getitem__)
-        copies[node].name = node.name
-        retarget(copies[node])
+    for node in graph.nodes:
+        retarget(node)
         if node.op == "get_attr":
             held = operator.attrgetter(node.target)(module)
             attributes[node.target] = convert_module(held, retarget) if isinstance(held, GraphModule) else held

@@ -8,8 +8,8 @@ The rule
 When it applies
     By default, to every operator but quantize and dequantize, so that quantized weights stay quantized. With
     `propagate_quant`, to per-tensor and per-channel quantize and dequantize alone. Never to an operator that is
-    random, has a side effect, or touches memory that is mutated (`purity`); never where a size is symbolic; and never
-    if the stored constants would grow by more than `max_growth` bytes in all (`budget`).
+    random, has a side effect, or touches memory that is mutated (`programs.purity`); never where a size is symbolic;
+    and never if the stored constants would grow by more than `max_growth` bytes in all (`budget`).
 
 What it preserves
     The value, dtype and shape of every output, and the model's state, on every call. The user's inputs and outputs,
@@ -30,12 +30,12 @@ from edge_cts.reference.constant_propagation.program import (
     FoldError,
     growth_so_far,
     rebuild,
-    require_aten,
-    stored_tensors,
+    require_foldable,
     tensors_of,
 )
-from edge_cts.reference.constant_propagation.purity import is_getitem, is_pure, pinned_nodes
-from edge_cts.reference.programs.queries import is_quantize_or_dequantize
+from edge_cts.reference.programs.purity import is_pure, pinned_nodes
+from edge_cts.reference.programs.queries import is_getitem, is_quantize_or_dequantize
+from edge_cts.reference.programs.state import stored_tensors
 
 __all__ = ["MAX_GROWTH", "FoldError", "propagate_constants"]
 
@@ -54,7 +54,7 @@ def propagate_constants(
     """Give a folded copy of an ATen program. Raise FoldError, which names the node, if that cannot be done."""
     if max_growth < 0:
         raise ValueError(f"max_growth is a number of bytes, and cannot be {max_growth}")
-    require_aten(program)
+    require_foldable(program)
     stored = stored_tensors(program)
     pinned = pinned_nodes(program, stored)
     constants = {node: value for node, value in stored.items() if node not in pinned}

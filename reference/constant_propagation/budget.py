@@ -1,7 +1,7 @@
 """Chooses the folds that a program can afford, from shapes alone: nothing is computed to find out.
 
 A fold costs the bytes of the values that must now be stored, less those of the constants that it frees. A connected
-set of folds is tried as a whole, so that a large intermediate value does not count. If that is too dear, its
+set of folds is tried as a whole, so that a large intermediate value does not count. If that is too costly, its
 operators are tried one by one.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from torch.fx import Node
 
 from edge_cts.reference.constant_propagation.program import tensors_of
-from edge_cts.reference.constant_propagation.purity import is_getitem
+from edge_cts.reference.programs.queries import is_getitem
 
 
 def affordable(candidates: Sequence[Node], constants: Collection[Node], allowance: int) -> tuple[list[Node], int]:

@@ -1,17 +1,14 @@
 """Reads the constants of an exported program, and writes the folded copy."""
 
-import copy
-import operator
 from collections.abc import Collection, Mapping
 
 import torch
-from torch._guards import detect_fake_mode
-from torch._subclasses import FakeTensorMode
 from torch.export import ExportedProgram
-from torch.export.graph_signature import ExportGraphSignature, InputKind, InputSpec, TensorArgument
-from torch.fx import Graph, Node
+from torch.fx import Node
 
-_STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+from edge_cts.reference.programs.editing import Draft
+from edge_cts.reference.programs.state import STATE, placeholders, state_of
+
 _GROWTH = "constant_propagation_growth"  # in meta["custom"], which torch.export.save keeps
 
 
@@ -23,7 +20,11 @@ class FoldError(ValueError):
         self.node = node.name
 
 
-def require_aten(program: ExportedProgram) -> None:
+def require_foldable(program: ExportedProgram) -> None:
+    state = state_of(program)
+    for node, spec in placeholders(program).items():
+        if spec.kind in STATE and spec.target not in state:
+            raise FoldError(node, f"the program holds no value for '{spec.target}'")
     for node in program.graph.nodes:
         if isinstance(node.target, torch._ops.OpOverload):
             if node.target._schema.returns and "val" not in node.meta:
@@ -40,20 +41,6 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
     return tensors if len(tensors) == len(values) else []
 
 
-def stored_tensors(program: ExportedProgram) -> dict[Node, torch.Tensor]:
-    """Parameters, buffers, lifted constants and tensor attributes, mutated or not."""
-    state = {**program.state_dict, **program.constants}
-    stored = {}
-    for node, spec in zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True):
-        if spec.kind in _STATE:
-            if spec.target not in state:
-                raise FoldError(node, f"the program holds no value for '{spec.target}'")
-            stored[node] = state[spec.target]
-    for node in program.graph.find_nodes(op="get_attr"):
-        stored[node] = operator.attrgetter(node.target)(program.graph_module)
-    return {node: value for node, value in stored.items() if isinstance(value, torch.Tensor)}
-
-
 def growth_so_far(program: ExportedProgram) -> int:
     return int(program.graph_module.meta.get("custom", {}).get(_GROWTH, 0))
 
@@ -68,60 +55,21 @@ def rebuild(
     """Copy the program without the folded nodes. Those in `values` become lifted constants."""
     gone = set(folded)
     gone.update([node for node in constants if gone.issuperset(node.users)])
-    signature = program.graph_signature
-    inputs = dict(zip(program.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True))
-    # torch wants tokens and state first, and the user's inputs last.
-    leading = [node for node, spec in inputs.items() if spec.kind is not InputKind.USER_INPUT and node not in gone]
-    trailing = [node for node, spec in inputs.items() if spec.kind is InputKind.USER_INPUT]
-
-    graph = Graph()
-    copies: dict[Node, Node] = {}
-
-    def keep(node: Node) -> None:
-        copies[node] = graph.node_copy(node, copies.__getitem__)
-        copies[node].name = node.name  # fx would rename `input`, and the signature refers to it
-
-    for node in leading:
-        keep(node)
-    taken = {node.name for node in program.graph.nodes} | program.state_dict.keys() | program.constants.keys()
-    fake_mode = detect_fake_mode([node.meta.get("val") for node in program.graph.nodes]) or FakeTensorMode()
-    lifted = {}
+    draft = Draft(program)
+    output = draft.graph.output_node()
     for node, value in values.items():
-        name = f"c_{node.name}"
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        lifted[name] = value.detach().clone()  # Compact, in the same layout, and sharing memory with nothing.
-        copies[node] = graph.placeholder(name)
-        copies[node].meta["val"] = fake_mode.from_tensor(lifted[name], static_shapes=True)
-    for node in trailing:
-        keep(node)
-    for node in program.graph.nodes:
-        if node.op == "output":
-            for returned in filter(values.__contains__, node.all_input_nodes):
-                # A fresh tensor on every call, under the name that the signature knows.
-                clone = graph.create_node("call_function", torch.ops.aten.clone.default, (copies[returned],))
-                clone.name, clone.meta = returned.name, {**returned.meta, "val": copies[returned].meta["val"].clone()}
-                copies[returned] = clone
-        if node not in gone and node not in inputs:
-            keep(node)
-
-    specs = [
-        *(inputs[node] for node in leading),
-        *(InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(name), name) for name in lifted),
-        *(inputs[node] for node in trailing),
-    ]
-    dropped = {spec.target for node, spec in inputs.items() if node in gone} - {spec.target for spec in specs}
-    result = ExportedProgram(
-        root=program.graph_module,
-        graph=graph,
-        graph_signature=copy.deepcopy(ExportGraphSignature(specs, signature.output_specs)),
-        state_dict={key: value for key, value in program.state_dict.items() if key not in dropped},
-        range_constraints=dict(program.range_constraints),
-        module_call_graph=copy.deepcopy(program.module_call_graph),
-        example_inputs=program.example_inputs,
-        constants={key: value for key, value in program.constants.items() if key not in dropped} | lifted,
-        verifiers=program.verifiers,
-    )
+        # The clone is compact, in the same layout, and shares memory with nothing.
+        lifted = draft.lift(value.detach().clone(), f"c_{node.name}")
+        if output in draft.copies[node].users:
+            # A fresh tensor on every call, under the name that the signature knows.
+            with draft.graph.inserting_before(output):
+                clone = draft.graph.call_function(torch.ops.aten.clone.default, (lifted,))
+            clone.name, clone.meta = node.name, {**node.meta, "val": lifted.meta["val"].clone()}
+            output.replace_input_with(draft.copies[node], clone)
+        draft.copies[node].replace_all_uses_with(lifted)
+    for node in reversed(program.graph.nodes):
+        if node in gone:
+            draft.graph.erase_node(draft.copies[node])
+    result = draft.finish()
     result.graph_module.meta["custom"] = {**program.graph_module.meta.get("custom", {}), _GROWTH: growth}
     return result

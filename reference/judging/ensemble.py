@@ -17,10 +17,11 @@ from edge_cts.reference.arithmetic import Arithmetic, unit_roundoff
 from edge_cts.reference.judging import disturbances, quantized, structure
 from edge_cts.reference.judging.expected import OracleDisagrees
 from edge_cts.reference.judging.members import MEMBERS, Environment, Values, call, is_float
+from edge_cts.reference.judging.oracle import evaluate, widened
 from edge_cts.reference.judging.rounding import Rounding
 from edge_cts.reference.judging.single_op import Arguments
-from edge_cts.reference.oracle import as_function, widened
 from edge_cts.reference.programs.queries import is_mutating, is_quantize_or_dequantize
+from edge_cts.reference.programs.running import as_function
 
 
 @dataclass
@@ -70,7 +71,7 @@ class Ensemble:
 
     def _kept(self, node: Node, value: Any) -> Values:
         if isinstance(value, GraphModule):
-            return Values([as_function(value)])
+            return Values([as_function(value, evaluate)])
         is_state = id(value) in self._written_tensors
         if id(value) not in self._state:
             count = MEMBERS + 1 if is_state else 1

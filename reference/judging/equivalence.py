@@ -14,17 +14,20 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
-from torch.fx import Interpreter, Node
+from torch.fx import Node
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from edge_cts.reference.arithmetic import unit_roundoff
 from edge_cts.reference.judging import operators
 from edge_cts.reference.judging.expected import Array, Value, rms
-from edge_cts.reference.oracle import Oracle, widened
-from edge_cts.reference.programs.queries import base_name, declared_dtype, is_mutating, is_quantize_or_dequantize
+from edge_cts.reference.judging.oracle import Oracle, widened
+from edge_cts.reference.programs.purity import owners_of_outputs
+from edge_cts.reference.programs.queries import base_name, declared_dtype, is_quantize_or_dequantize, updates_in_place
 from edge_cts.reference.programs.queries import operators as operators_of
+from edge_cts.reference.programs.running import Instance, observe
+from edge_cts.reference.programs.running import node_values as run_as_declared
+from edge_cts.reference.programs.state import mutated_state, state_of, with_state
 
 __all__ = ["Behaviour", "Comparison", "compare", "run_as_declared"]
 
@@ -41,22 +44,6 @@ Results = dict[str, Value]  # by a name such as "call 1, output 0"
 class Comparison:
     status: Literal["same", "changed", "undetermined"]
     detail: str = ""
-
-
-def run_as_declared(program: ExportedProgram, inputs: Sequence[Any]) -> dict[Node, Any]:
-    """The value of each node, at the graph's own dtypes. Neither the inputs nor the program's state is changed."""
-    state, given = {**program.state_dict, **program.constants}, iter(inputs)
-    specs = program.graph_signature.input_specs
-    if (wanted := sum(spec.kind is InputKind.USER_INPUT for spec in specs)) != len(inputs):
-        raise TypeError(f"the graph takes {wanted} inputs, and the model has {len(inputs)}")
-    values = [next(given) if spec.kind is InputKind.USER_INPUT else state[str(spec.target)] for spec in specs]
-    if _updates_in_place(program):
-        values = tree_map_only(torch.Tensor, torch.clone, values)
-    interpreter = Interpreter(program.graph_module, garbage_collect_values=False)
-    interpreter.extra_traceback = False
-    with torch.no_grad(), torch.random.fork_rng(devices=()):
-        interpreter.run(*values, enable_io_processing=False)
-    return interpreter.env
 
 
 class Behaviour:
@@ -95,9 +82,9 @@ class Behaviour:
         return all(not _distance(value, again[name]).any() for name, value in self.results.items())
 
     def _updates(self, oracle: Oracle, inputs: Sequence[Any], given: Sequence[Any]) -> dict[str, Any]:
-        if not _updates_in_place(self.program):
+        if not updates_in_place(self.program.graph_module):
             return {}
-        initial = {**self.program.state_dict, **self.program.constants}
+        initial = state_of(self.program)
         pairs = {f"updated {name}": (initial[name], value) for name, value in oracle.state.items()}
         pairs |= {f"updated input {position}": pair for position, pair in enumerate(zip(inputs, given, strict=True))}
         return {
@@ -108,7 +95,40 @@ class Behaviour:
         }
 
 
-def compare(before: Behaviour, after: Behaviour) -> Comparison:
+def compare(
+    before: Behaviour,
+    after: Behaviour,
+    *,
+    own_memory: bool = False,
+    updated_state: bool = False,
+    exact_quantization: bool = False,
+) -> Comparison:
+    """Each option asks more of `after`.
+
+    own_memory: no output has become a view of an input, a constant or another output.
+    updated_state: a functional program is compared again, from the state that its first call leaves.
+    exact_quantization: quantizing in other places is no excuse for a difference.
+    """
+    if own_memory and _outputs_with_own_memory(after) < _outputs_with_own_memory(before):
+        return Comparison("changed", "an output has become an input, a constant or another output")
+    found = _compare_results(before, after, exact_quantization)
+    if found.status != "same" or not (updated_state and mutated_state(before.program)):
+        return found
+    found = _compare_results(_after_one_call(before), _after_one_call(after), exact_quantization)
+    return Comparison(found.status, found.detail and f"once the state is updated, {found.detail}")
+
+
+def _outputs_with_own_memory(behaviour: Behaviour) -> int:
+    return sum(node.op == "call_function" for node in owners_of_outputs(behaviour.program.graph))
+
+
+def _after_one_call(behaviour: Behaviour) -> Behaviour:
+    instance = Instance(behaviour.program)
+    observe(instance, behaviour.calls[:1])
+    return Behaviour(with_state(behaviour.program, instance.state), behaviour.calls)
+
+
+def _compare_results(before: Behaviour, after: Behaviour, exact_quantization: bool) -> Comparison:
     if fault := next(_faults_of_form(before, after), None):
         return Comparison("changed", fault)
     roundoff = before.roundoff
@@ -123,7 +143,7 @@ def compare(before: Behaviour, after: Behaviour) -> Comparison:
         return Comparison("undetermined", "the results differ, but the graph's are random or uninitialized")
     # Quantizing in other places, with parameters that were there before, moves values by less than a step.
     requantized = after.quantizers != before.quantizers and after.quantizers.keys() <= before.quantizers.keys()
-    reach = _reach_of_rounding(before, requantized)
+    reach = _reach_of_rounding(before, requantized and not exact_quantization)
     doubt = ""
     for name, distance in differing.items():
         wanted, moved = before.results[name], reach[name]
@@ -183,11 +203,6 @@ class _Rounding(TorchFunctionMode):
 
     def _signs(self, like: torch.Tensor) -> torch.Tensor:
         return torch.as_tensor(self.rng.integers(0, 2, like.shape, np.int8) * 2 - 1).to(like.dtype) * self.sign
-
-
-def _updates_in_place(program: ExportedProgram) -> bool:
-    modules = [module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
-    return any(is_mutating(node) for module in modules for node in module.graph.nodes)
 
 
 def _distance(first: Value, second: Value) -> Array:

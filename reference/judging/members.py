@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from edge_cts.reference.judging import structure
 from edge_cts.reference.judging.expected import OracleDisagrees
-from edge_cts.reference.oracle import evaluate, widened
+from edge_cts.reference.judging.oracle import evaluate, widened
 
 MEMBERS = 8
 

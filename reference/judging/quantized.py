@@ -12,8 +12,8 @@ from edge_cts.reference.arithmetic import Arithmetic, unit_roundoff
 from edge_cts.reference.judging import operators
 from edge_cts.reference.judging.expected import Origin
 from edge_cts.reference.judging.limits import Limits
+from edge_cts.reference.judging.oracle import evaluate
 from edge_cts.reference.judging.structure import ancestors, arguments_of, computes, is_exact, name_of, only_moves
-from edge_cts.reference.oracle import evaluate
 from edge_cts.reference.programs.queries import is_quantize_or_dequantize
 
 SLOPE = 0.01

@@ -10,8 +10,8 @@ from torch.fx import GraphModule, Node
 
 from edge_cts.reference.judging import operators, quantized
 from edge_cts.reference.judging.expected import PLACE_BITS, Array, Expected, Results, Value, masked, typical
+from edge_cts.reference.judging.oracle import evaluate, widened
 from edge_cts.reference.judging.structure import ancestors, arguments_of, attribute_of, name_of, only_moves
-from edge_cts.reference.oracle import evaluate, widened
 from edge_cts.reference.precision import Precision
 
 _WEIGHT_STEPS = 0.6  # the RMS error of a weight; rounding to the nearest gives 0.29, and never more than 0.5

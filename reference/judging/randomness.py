@@ -10,8 +10,8 @@ from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_map_only
 
 from edge_cts.reference.judging.expected import Array
+from edge_cts.reference.judging.oracle import Oracle, widened
 from edge_cts.reference.judging.structure import arguments_of, name_of
-from edge_cts.reference.oracle import Oracle, widened
 
 DRAWS = 48
 

@@ -31,9 +31,10 @@ from edge_cts.reference.judging.expected import (
 )
 from edge_cts.reference.judging.limits import Limits
 from edge_cts.reference.judging.members import Values
+from edge_cts.reference.judging.oracle import Oracle, in_float64, widened
 from edge_cts.reference.judging.tracing import Tracer
-from edge_cts.reference.oracle import Oracle, in_float64, widened
 from edge_cts.reference.programs.queries import declared_dtype
+from edge_cts.reference.programs.state import placeholders, state_of
 
 Calls = Sequence[Sequence[Any]]  # the flat inputs of each call
 
@@ -42,8 +43,7 @@ def expect(
     program: ExportedProgram, calls: Calls, eager: Results, updated_inputs: list[int], arithmetic: Arithmetic
 ) -> Expectation:
     """`eager` holds what eager PyTorch gave for the same calls. It fixes the dtypes, and cross-checks the oracle."""
-    state = {**program.state_dict, **program.constants}
-    specs = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+    state, specs = state_of(program), placeholders(program).items()
     held = {node.name: state[str(spec.target)] for node, spec in specs if spec.kind is not InputKind.USER_INPUT}
     expectation = _Evidence(program.graph_module, held, calls, eager, updated_inputs, arithmetic, program).expectation()
     if faults := judge(expectation, eager).faults:

@@ -1,5 +1,6 @@
 """Small questions about the nodes of an exported graph."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,6 +47,19 @@ def declared_dtype(node: Node) -> torch.dtype:
 
 def is_mutating(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and bool(node.target._schema.is_mutable)
+
+
+def updates_in_place(module: GraphModule) -> bool:
+    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
+    return any(is_mutating(node) for graph in graphs for node in graph.nodes)
+
+
+def is_getitem(node: Node) -> bool:
+    return node.target is operator.getitem
+
+
+def is_tensor(node: Any) -> bool:
+    return isinstance(node, Node) and isinstance(node.meta.get("val"), torch.Tensor)
 
 
 def named_arguments(op: torch._ops.OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

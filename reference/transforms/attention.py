@@ -19,12 +19,12 @@ from typing import Any
 
 from torch.fx import Node
 
+from edge_cts.reference.programs.queries import is_tensor
 from edge_cts.reference.transforms.nodes import (
     RESHAPES,
     arguments,
     aten,
     calls,
-    is_tensor,
     operand,
     permutation,
     rank,

@@ -23,7 +23,8 @@ import numpy as np
 import torch
 from torch.fx import Node, map_arg
 
-from edge_cts.reference.transforms.nodes import arguments, aten, calls, is_tensor, operand, rank, traced
+from edge_cts.reference.programs.queries import is_tensor
+from edge_cts.reference.transforms.nodes import arguments, aten, calls, operand, rank, traced
 from edge_cts.reference.transforms.rewriting import Rewriter, transformation
 
 _PICKS = "index _unsafe_index index_select"

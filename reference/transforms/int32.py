@@ -20,7 +20,8 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
-from edge_cts.reference.transforms.nodes import RESHAPES, arguments, aten, calls, is_tensor, name_of, operand, traced
+from edge_cts.reference.programs.queries import is_tensor
+from edge_cts.reference.transforms.nodes import RESHAPES, arguments, aten, calls, name_of, operand, traced
 from edge_cts.reference.transforms.rewriting import Rewriter, transformation
 
 Bounds = tuple[int, int]

@@ -24,6 +24,7 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
+from edge_cts.reference.programs.queries import is_tensor
 from edge_cts.reference.transforms.encodings import dequantized_from, quantizes_to
 from edge_cts.reference.transforms.nodes import (
     CONVOLUTIONS,
@@ -32,7 +33,6 @@ from edge_cts.reference.transforms.nodes import (
     calls,
     inverse,
     is_folded,
-    is_tensor,
     mark_folded,
     name_of,
     operand,

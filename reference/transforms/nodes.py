@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from edge_cts.reference.programs.queries import base_name, named_arguments
+from edge_cts.reference.programs.queries import base_name, is_tensor, named_arguments
 
 aten: Any = torch.ops.aten
 
@@ -42,10 +42,6 @@ def operand(node: Node) -> Node:
 def traced(node: Node) -> Any:
     """The node's result, with shape, strides and dtype but no data."""
     return node.meta["val"]
-
-
-def is_tensor(node: Any) -> bool:
-    return isinstance(node, Node) and isinstance(node.meta.get("val"), torch.Tensor)
 
 
 def rank(node: Node) -> int:

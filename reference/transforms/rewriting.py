@@ -1,35 +1,21 @@
 """Edits a copy of a program, and keeps its shapes, strides, constants and signature in step."""
 
-import copy
-import dataclasses
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import detect_fake_mode
-from torch._subclasses import FakeTensorMode
 from torch.export import ExportedProgram
-from torch.export.graph_signature import ExportGraphSignature, InputKind, InputSpec, TensorArgument
-from torch.fx import Graph, Node, map_arg
+from torch.fx import Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import free_symbols, optimization_hint
 
-from edge_cts.reference.constant_propagation.program import stored_tensors
-from edge_cts.reference.constant_propagation.purity import is_getitem, is_pure, pinned_nodes
-from edge_cts.reference.programs.queries import is_mutating, is_quantize_or_dequantize
-from edge_cts.reference.transforms.memory import views_behind
-from edge_cts.reference.transforms.nodes import (
-    aten,
-    calls,
-    inverse,
-    is_tensor,
-    operand,
-    same_layout,
-    same_sizes,
-    traced,
-)
+from edge_cts.reference.programs.editing import Draft
+from edge_cts.reference.programs.purity import is_pure, pinned_nodes, views_behind
+from edge_cts.reference.programs.queries import is_getitem, is_mutating, is_quantize_or_dequantize, is_tensor
+from edge_cts.reference.programs.state import stored_tensors
+from edge_cts.reference.transforms.nodes import aten, calls, inverse, operand, same_layout, same_sizes, traced
 
 _PROVENANCE = ("stack_trace", "nn_module_stack")
 
@@ -38,24 +24,18 @@ class Rewriter:
     """New nodes go before the node that `visit` gave last. Stored tensors are never changed: others may read them."""
 
     def __init__(self, program: ExportedProgram) -> None:
-        self._program = program = _functional(program)
-        self.graph = Graph()
-        copies: dict[Node, Node] = {}
-        for node in program.graph.nodes:
-            if node.target is not aten._assert_tensor_metadata.default:  # It restates what tracing has fixed.
-                copies[node] = self.graph.node_copy(node, copies.__getitem__)
-                copies[node].name = node.name  # fx would rename `input`, and the signature refers to it
+        program = _functional(program)
+        self._draft = Draft(program)
+        self.graph, copies = self._draft.graph, self._draft.copies
+        for node in self.graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
+            self.graph.erase_node(node)  # It restates what tracing has fixed.
         stored = stored_tensors(program)
         pinned = pinned_nodes(program, stored)
         # as_strided reads memory by its address. It may itself be rewritten, unless another reads through it.
         readers = {node for node in pinned if calls(node, "as_strided as_strided_copy")}
         readers -= {viewed for node in readers for viewed in views_behind(operand(node))}
-        self._pinned = {copies[node] for node in pinned - readers if node in copies}
+        self._pinned = {copies[node] for node in pinned - readers}
         self._values: dict[Node, Any] = {copies[node]: stored[node].detach() for node in stored.keys() - pinned}
-        inputs = self.graph.find_nodes(op="placeholder")
-        self._specs = dict(zip(inputs, program.graph_signature.input_specs, strict=True))
-        self._added: dict[str, torch.Tensor] = {}
-        self._mode = detect_fake_mode([node.meta.get("val") for node in program.graph.nodes]) or FakeTensorMode()
         self._here = self.graph.output_node()
 
     def visit(self, names: str | None = None, backwards: bool = False) -> Iterator[Node]:
@@ -84,16 +64,9 @@ class Rewriter:
         return self._values[node]
 
     def constant(self, value: torch.Tensor, name: str = "constant") -> Node:
-        # torch wants state first, and the user's inputs last.
-        state = {node for node, spec in self._specs.items() if spec.kind is not InputKind.USER_INPUT}
-        with self.graph.inserting_before(next(node for node in self.graph.nodes if node not in state)):
-            node = self.graph.placeholder(f"c_{name.removeprefix('c_')}")
-        target = node.target = node.name
-        while target in self._program.state_dict or target in self._program.constants:
-            target += "_"
-        self._values[node] = self._added[target] = value.detach().clone(memory_format=torch.contiguous_format)
-        self._specs[node] = InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), target)
-        node.meta["val"] = self._mode.from_tensor(self._added[target], static_shapes=True)
+        value = value.detach().clone(memory_format=torch.contiguous_format)
+        node = self._draft.lift(value, f"c_{name.removeprefix('c_')}")
+        self._values[node] = value
         return node
 
     def call(self, op: Any, /, *args: Any, **kwargs: Any) -> Node:
@@ -101,7 +74,7 @@ class Rewriter:
             node = self.graph.call_function(op, args, kwargs)
         node.meta = {key: self._here.meta[key] for key in _PROVENANCE if key in self._here.meta}
         fake_args, fake_kwargs = map_arg((args, kwargs), traced)
-        with self._mode, enable_python_dispatcher(), torch.no_grad():
+        with self._draft.fake_mode, enable_python_dispatcher(), torch.no_grad():
             node.meta["val"] = op(*fake_args, **fake_kwargs)
         return node
 
@@ -128,7 +101,7 @@ class Rewriter:
             bound = map_arg((args, kwargs), lambda node: given[node] if node in given else self._attribute(node))
             return function(*bound[0], **bound[1])
 
-        with self._mode, enable_python_dispatcher(), torch.no_grad():
+        with self._draft.fake_mode, enable_python_dispatcher(), torch.no_grad():
             module = make_fx(on_values)(*(traced(x).detach() if is_tensor(x) else traced(x) for x in operands))
         made = dict(zip(module.graph.find_nodes(op="placeholder"), operands, strict=True))
         for node in module.graph.nodes:
@@ -160,35 +133,14 @@ class Rewriter:
                 self.graph.erase_node(node)
 
     def finish(self) -> ExportedProgram:
-        program = self._program
         self.drop_unused()
-        for node in list(self._specs):
+        for node in self.graph.find_nodes(op="placeholder"):
             if not node.users and self._values.get(node) is not None:
-                del self._specs[node]
                 self.graph.erase_node(node)
-        inputs = [self._specs[node] for node in self.graph.find_nodes(op="placeholder")]
-        returned: Any = self.graph.output_node().args[0]
-        outputs = [
-            dataclasses.replace(spec, arg=TensorArgument(node.name)) if is_tensor(node) else spec
-            for spec, node in zip(program.graph_signature.output_specs, returned, strict=True)
-        ]
-        kept = {spec.target for spec in inputs}
-        dropped = {spec.target for spec in program.graph_signature.input_specs} - kept
-        return ExportedProgram(
-            root=program.graph_module,
-            graph=self.graph,
-            graph_signature=copy.deepcopy(ExportGraphSignature(inputs, outputs)),
-            state_dict={name: value for name, value in program.state_dict.items() if name not in dropped},
-            range_constraints=dict(program.range_constraints),
-            module_call_graph=copy.deepcopy(program.module_call_graph),
-            example_inputs=program.example_inputs,
-            constants={name: value for name, value in program.constants.items() if name not in dropped}
-            | {name: value for name, value in self._added.items() if name in kept},
-            verifiers=program.verifiers,
-        )
+        return self._draft.finish()
 
     def _attribute(self, node: Node) -> Any:
-        return operator.attrgetter(str(node.target))(self._program.graph_module)
+        return operator.attrgetter(str(node.target))(self._draft.original.graph_module)
 
     def _follows_from_operands(self, node: Node) -> bool:
         plain = is_getitem(node) or (is_pure(node) and not is_quantize_or_dequantize(str(node.target)))

@@ -12,13 +12,13 @@ from typing import NamedTuple
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from edge_cts.reference.programs.queries import is_getitem
 from edge_cts.reference.xnnpack_partitioner.constraints import COMMON
 from edge_cts.reference.xnnpack_partitioner.rules import RULES, Precision, Rule, Weights
 from edge_cts.reference.xnnpack_partitioner.site import (
     Facts,
     Site,
     is_dequantize,
-    is_getitem,
     is_quantization,
     is_quantize,
     sole_user,

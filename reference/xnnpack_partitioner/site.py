@@ -1,18 +1,14 @@
 """What a rule may ask about a node and its surroundings."""
 
-import operator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
 from edge_cts.reference.programs.queries import is_quantize_or_dequantize
-
-_STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
-_STATE_MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+from edge_cts.reference.programs.state import STATE, mutated_state, placeholders
 
 # XNNPACK runs these on channels-last tensors, and the delegate leaves their results so until an operator objects.
 _GIVE_CHANNELS_LAST = (
@@ -37,10 +33,6 @@ class PartitionError(ValueError):
         self.node = node.name
 
 
-def is_getitem(node: Node) -> bool:
-    return node.target is operator.getitem
-
-
 def is_quantization(node: Node) -> bool:
     return node.op == "call_function" and is_quantize_or_dequantize(str(node.target))
 
@@ -61,10 +53,9 @@ class Facts:
     """What takes a look at the whole program."""
 
     def __init__(self, program: ExportedProgram) -> None:
-        signature = program.graph_signature
-        mutated = {spec.target for spec in signature.output_specs if spec.kind in _STATE_MUTATIONS}
-        state = {spec.arg.name for spec in signature.input_specs if spec.kind in _STATE and spec.target not in mutated}
-        self.constants = {node for node in program.graph.nodes if node.name in state or node.op == "get_attr"}
+        mutated, specs = mutated_state(program), placeholders(program).items()
+        self.constants = {node for node, spec in specs if spec.kind in STATE and spec.target not in mutated}
+        self.constants.update(program.graph.find_nodes(op="get_attr"))
         self.maybe_channels_last: set[Node] = set()
         for node in program.graph.nodes:
             _require_fit(node)

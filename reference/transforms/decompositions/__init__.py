@@ -19,9 +19,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from edge_cts.reference.programs.queries import is_tensor
 from edge_cts.reference.transforms.decompositions import division, elementwise, movement, reductions
 from edge_cts.reference.transforms.decompositions.conditions import Inapplicable, require
-from edge_cts.reference.transforms.nodes import aten, first_result_only, is_tensor, results, traced
+from edge_cts.reference.transforms.nodes import aten, first_result_only, results, traced
 from edge_cts.reference.transforms.rewriting import Rewriter
 
 __all__ = ["RULES", "decompose"]

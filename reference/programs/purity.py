@@ -1,4 +1,4 @@
-"""Which operators give the same result on every call, and which values stay as they were computed."""
+"""Which operators give the same result on every call, which values stay as they were computed, and which are views."""
 
 import operator
 from collections import defaultdict
@@ -6,19 +6,17 @@ from collections.abc import Iterator, Mapping
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import OutputKind
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
+
+from edge_cts.reference.programs.queries import base_name, is_getitem, is_tensor
+from edge_cts.reference.programs.state import mutated_state, placeholders
 
 # Nothing obliges the author of a custom operator to declare that it is random, or that it reads a clock.
 _TRUSTED_NAMESPACES = ("aten", "prims", "quantized_decomposed")
 _UNINITIALIZED = ("aten::empty", "aten::new_empty")
-_MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
-
-
-def is_getitem(node: Node) -> bool:
-    return node.target is operator.getitem
+_UNDECLARED_VIEWS = ("_unsafe_view", "dropout", "type_as")
 
 
 def is_pure(node: Node) -> bool:
@@ -42,10 +40,8 @@ def pinned_nodes(program: ExportedProgram, stored: Mapping[Node, torch.Tensor]) 
     Whatever may share memory with such a node is pinned too. In a graph that is not functional, a write through one
     view changes all the others.
     """
-    signature = program.graph_signature
-    mutated_state = {spec.target for spec in signature.output_specs if spec.kind in _MUTATIONS}
-    mutated_inputs = {spec.arg.name for spec in signature.input_specs if spec.target in mutated_state}
-    pending = [node for node in stored if node.name in mutated_inputs]
+    mutated = mutated_state(program)
+    pending = [node for node, spec in placeholders(program).items() if spec.target in mutated]
 
     neighbours: dict[Node, list[Node]] = defaultdict(list)
     first_holder: dict[StorageWeakRef, Node] = {}
@@ -67,6 +63,27 @@ def pinned_nodes(program: ExportedProgram, stored: Mapping[Node, torch.Tensor]) 
             pinned.add(node)
             pending.extend(neighbours[node])
     return pinned
+
+
+def views_behind(node: Node) -> list[Node]:
+    """The node, what it may be a view of, and so on."""
+    return [node, *views_behind(node.all_input_nodes[0])] if _may_be_view(node) else [node]
+
+
+def owner(node: Node) -> Node:
+    """The node that allocates the memory which this one may be a view of."""
+    return views_behind(node)[-1]
+
+
+def owners_of_outputs(graph: Graph) -> set[Node]:
+    return {owner(node) for node in graph.output_node().all_input_nodes if is_tensor(node)}
+
+
+def _may_be_view(node: Node) -> bool:
+    if is_getitem(node):
+        return _may_be_view(node.all_input_nodes[0])
+    op = str(node.target)
+    return getattr(node.target, "is_view", False) or (op.startswith("aten.") and base_name(op) in _UNDECLARED_VIEWS)
 
 
 def _has_storage(value: object) -> bool:

@@ -6,16 +6,18 @@ operators whose meaning depends on the dtype. They run at the dtype that the gra
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
-from torch.fx import GraphModule, Interpreter, Node
-from torch.utils._pytree import tree_map_only
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from edge_cts.reference.arithmetic import unit_roundoff
 from edge_cts.reference.programs.queries import base_name, declared_dtype, is_mutating
+from edge_cts.reference.programs.running import arguments, as_declared, as_function, cloned
+from edge_cts.reference.programs.state import state_of
 
 _CASTS = {"to", "_to_copy", "type_as"}
 # `x == 0.1` compares with the nearest float32 to 0.1, and nan_to_num's default is the dtype's largest value.
@@ -42,19 +44,16 @@ class Oracle:
     """
 
     def __init__(self, program: ExportedProgram, rounding: torch.dtype | None = None) -> None:
-        self._specs = program.graph_signature.input_specs
-        self.state = widened_state({**program.state_dict, **program.constants})
-        self._interpreter = _WideInterpreter(program.graph_module, rounding)
+        self._program = program
+        self.state = _widened_state(state_of(program))
+        self._function = as_function(program.graph_module, partial(_rounded, rounding) if rounding else evaluate)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        given = iter(inputs)
-        values = [next(given) if s.kind is InputKind.USER_INPUT else self.state[str(s.target)] for s in self._specs]
         with in_float64():
-            outputs = self._interpreter.run(*values, enable_io_processing=False)
-        return list(tree_map_only(torch.Tensor, torch.clone, outputs))
+            return list(cloned(self._function(*arguments(self._program, self.state, inputs))))
 
 
-def widened_state(held: Mapping[str, Any]) -> dict[str, Any]:
+def _widened_state(held: Mapping[str, Any]) -> dict[str, Any]:
     """Tied weights and aliased buffers stay one tensor."""
     tensors = {id(value): value for value in held.values() if isinstance(value, torch.Tensor)}
     copies = {key: widened(tensor) for key, tensor in tensors.items()}
@@ -67,53 +66,35 @@ def in_float64() -> Iterator[None]:
         yield
 
 
-def as_function(module: GraphModule, rounding: torch.dtype | None = None) -> Callable[..., Any]:
-    """A nested graph, as the operand of cond or map."""
-    return lambda *args: _WideInterpreter(module, rounding).run(*args, enable_io_processing=False)
-
-
 def evaluate(node: Node, value_of: Callable[[Node], Any]) -> Any:
     """One call of a function or an operator, on wide values. Call it inside `in_float64`."""
     target: Any = node.target
     op = str(target)
     if op == "aten._assert_tensor_metadata.default":
         return None
+    if not isinstance(target, torch._ops.OperatorBase) or target is torch.ops.higher_order.cond:
+        return as_declared(node, value_of)
     if isinstance(target, torch._ops.OpOverload) and _needs_declared_dtype(node):
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda each: _as_declared(each, value_of(each)))
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda each: _narrowed(each, value_of(each)))
         with _default_dtype(torch.float32):
             return tree_map_only(torch.Tensor, widened, target(*args, **kwargs))
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), value_of)
-    if target is torch.ops.higher_order.cond:
-        condition, if_true, if_false, operands = cast(Any, args)
-        return (if_true if condition else if_false)(*operands)
     if base_name(op) == "rms_norm" and (len(args) < 4 or args[3] is None):
         args = (*(*args, None)[:3], torch.finfo(torch.promote_types(declared_dtype(node), torch.float32)).eps)
     args = tuple(wide(each) if isinstance(each, torch.dtype) else each for each in args)
     return target(*args, **{name: wide(e) if isinstance(e, torch.dtype) else e for name, e in kwargs.items()})
 
 
-class _WideInterpreter(Interpreter):
-    def __init__(self, module: GraphModule, rounding: torch.dtype | None) -> None:
-        super().__init__(module)
-        self.extra_traceback = False
-        self.rounding = rounding
-
-    def run_node(self, n: Node) -> Any:
-        if n.op == "get_attr" and isinstance(nested := self.fetch_attr(str(n.target)), GraphModule):
-            return as_function(nested, self.rounding)
-        if not isinstance(n.target, torch._ops.OperatorBase):
-            return super().run_node(n)
-        result = evaluate(n, self.env.__getitem__)
-        return result if self.rounding is None else tree_map_only(torch.Tensor, self._round_in_place, result)
-
-    def _round_in_place(self, tensor: torch.Tensor) -> torch.Tensor:
+def _rounded(dtype: torch.dtype, node: Node, value_of: Callable[[Node], Any]) -> Any:
+    result = evaluate(node, value_of)
+    for tensor in tree_leaves(result) if isinstance(node.target, torch._ops.OperatorBase) else ():
         # A view is of values that are rounded already.
-        if tensor.is_floating_point() and tensor._base is None:
-            tensor.copy_(tensor.to(self.rounding))
-        return tensor
+        if isinstance(tensor, torch.Tensor) and tensor.is_floating_point() and tensor._base is None:
+            tensor.copy_(tensor.to(dtype))
+    return result
 
 
-def _as_declared(source: Node, value: Any) -> Any:
+def _narrowed(source: Node, value: Any) -> Any:
     if not isinstance(value, torch.Tensor) or value.dtype not in (torch.float64, torch.complex128):
         return value
     declared = declared_dtype(source)
