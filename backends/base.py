@@ -47,7 +47,7 @@ class Inexpressible(Exception):
 
 
 class ExportSetting(StrEnum):
-    """The closed list of departures from ExecuTorch's documented flow, each spelt as ExecuTorch spells it."""
+    """The closed list of changes to ExecuTorch's documented flow, each spelt as ExecuTorch spells it."""
 
     INITIALIZED_BUFFERS = "InitializedMutableBufferPass"
     BUFFERS_OUTSIDE = "skip_mutable_buffer"
@@ -105,7 +105,7 @@ class Platform:
 class TargetNeeds:
     """What the device runner needs, beyond ExecuTorch's runtime and kernels, to run an adapter's programs."""
 
-    # Linked into the runner: a name such as "executorch_backend_xnnpack" from ExecuTorch's wheel, or a Path.
+    # Linked into the runner: the name of a library in ExecuTorch's wheel, or a Path.
     libraries: Sequence[str | Path] = ()
     files: Sequence[Path] = ()  # copied to the runner's working folder, which is on its LD_LIBRARY_PATH
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -183,6 +183,10 @@ class Backend(ABC):
     def inspector(self) -> Inspector:
         """What the suite may see of the lowering, to name culprits."""
         return Inspector()
+
+    def lowering_counts(self, log: str) -> dict[str, float]:
+        """Metrics that its compiler printed while lowering. They stand in for a time on an emulator."""
+        return {}
 
     def set_threads(self, count: int) -> None:
         """Use this many threads in programs that are loaded from now on."""

@@ -30,7 +30,7 @@ from edge_cts.backends.targets.protocol import PTE, SIGNATURE
 __all__ = ["ExecuTorchBackend"]
 
 # The kernels of undelegated quantize and dequantize. They must follow the runtime: loaded before it, on executorch 1.6
-# they make XNNPACK compute otherwise than it does in a C++ program.
+# they make a delegate compute otherwise than it does in a C++ program.
 importlib.import_module("executorch.kernels.quantized")
 
 
@@ -51,13 +51,35 @@ class ExecuTorchBackend(Backend):
     def quantizer(self, precision: str) -> Any:
         raise NotImplementedError(f"{type(self).__name__} lists {precision}, so it must define quantizer()")
 
+    def prepare_quantization(self, module: GraphModule, precision: str) -> GraphModule:
+        """The first of the three steps of quantization, each of which may be replaced: put observers in."""
+        from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
+
+        prepared: GraphModule = prepare_pt2e(module, self.quantizer(precision))
+        return prepared
+
+    def calibrate_quantization(self, prepared: GraphModule, inputs: tuple[Any, ...], precision: str) -> None:
+        """It may advance the model's state, which is put back afterwards."""
+        prepared(*inputs)
+
+    def convert_quantization(self, prepared: GraphModule, precision: str) -> GraphModule:
+        """Give the quantize/dequantize graph."""
+        from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
+
+        quantized: GraphModule = convert_pt2e(prepared)
+        return quantized
+
+    def edge_program(self, program: ExportedProgram) -> ExportedProgram:
+        """In the edge dialect, with nothing delegated."""
+        edge: ExportedProgram = to_edge(program, compile_config=self._edge_config).exported_program()
+        return edge
+
     def to_edge(self, program: ExportedProgram, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str) -> Any:
         """Give an EdgeProgramManager whose delegates are in place."""
-        config = EdgeCompileConfig(_check_ir_validity=ExportSetting.NO_VERIFIER not in self.export_settings)
         partitioners = list(self.partitioners(precision))
         if self.edge_pass is None:
-            return to_edge_transform_and_lower(program, partitioner=partitioners, compile_config=config)
-        rewritten = self.edge_pass(to_edge(program, compile_config=config).exported_program())
+            return to_edge_transform_and_lower(program, partitioner=partitioners, compile_config=self._edge_config)
+        rewritten = self.edge_pass(self.edge_program(program))
         # The model has been through the verifier. What the pass made of it is judged by its results.
         edge = EdgeProgramManager(rewritten, compile_config=EdgeCompileConfig(_check_ir_validity=False))
         for partitioner in partitioners:
@@ -73,7 +95,7 @@ class ExecuTorchBackend(Backend):
         label_sources(program.graph_module)
         if not self.precision(precision).quantized:
             return program, None
-        quantized = _quantize(program, self.quantizer(precision), inputs)
+        quantized = self._quantized(program, inputs, precision)
         return torch.export.export(copy.deepcopy(quantized), inputs, dynamic_shapes=dynamic_shapes), quantized
 
     @torch.no_grad()
@@ -113,6 +135,31 @@ class ExecuTorchBackend(Backend):
         super().set_threads(count)
         portable_lib._unsafe_reset_threadpool(count)
 
+    @property
+    def _edge_config(self) -> EdgeCompileConfig:
+        return EdgeCompileConfig(_check_ir_validity=ExportSetting.NO_VERIFIER not in self.export_settings)
+
+    def _quantized(self, program: ExportedProgram, inputs: tuple[Any, ...], precision: str) -> GraphModule:
+        module = program.module(check_guards=False)
+        own_names = set(_state(module))
+        prepared = self.prepare_quantization(module, precision)
+        before = [(tensor, tensor.detach().clone()) for name, tensor in _state(prepared).items() if name in own_names]
+
+        def restore_state() -> None:
+            for tensor, initial in before:
+                tensor.detach().copy_(initial)
+
+        try:
+            self.calibrate_quantization(prepared, tree_map_only(torch.Tensor, torch.clone, inputs), precision)
+        except Exception as error:
+            raise GraphCannotRun from error
+        # Calibration is a call like any other, and advances the model's state. So does conversion, whose constant
+        # folding runs each update that reads no input.
+        restore_state()
+        quantized = self.convert_quantization(prepared, precision)
+        restore_state()
+        return quantized
+
 
 class _Method:
     def __init__(self, loaded: Any, signature: dict[str, Any]) -> None:
@@ -136,31 +183,6 @@ def _describe_outputs(signature: Any) -> dict[str, Any]:
         "updated_inputs": [inputs.index(spec.target) for spec in specs if spec.kind is OutputKind.USER_INPUT_MUTATION],
         "outputs": sum(spec.kind is OutputKind.USER_OUTPUT for spec in specs),
     }
-
-
-def _quantize(program: ExportedProgram, quantizer: Any, inputs: tuple[Any, ...]) -> GraphModule:
-    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-
-    module = program.module(check_guards=False)
-    own_names = set(_state(module))
-    prepared = prepare_pt2e(module, quantizer)
-    before = [(tensor, tensor.detach().clone()) for name, tensor in _state(prepared).items() if name in own_names]
-
-    def restore_state() -> None:
-        for tensor, initial in before:
-            tensor.detach().copy_(initial)
-
-    try:
-        with torch.no_grad():
-            prepared(*tree_map_only(torch.Tensor, torch.clone, inputs))
-    except Exception as error:
-        raise GraphCannotRun from error
-    # Calibration is a call like any other, and advances the model's state. So does conversion, whose constant
-    # folding runs each update that reads no input.
-    restore_state()
-    quantized: GraphModule = convert_pt2e(prepared)
-    restore_state()
-    return quantized
 
 
 def _state(module: torch.nn.Module) -> dict[str, torch.Tensor]:

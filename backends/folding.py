@@ -1,15 +1,14 @@
-"""The passes under test, behind one signature: an edge program in, an edge program out."""
+"""The passes that fold constants, behind one signature: an edge program in, an edge program out."""
 
-import inspect
 import pkgutil
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
+import torch
 from torch.export import ExportedProgram
 
+from edge_cts.backends.base import Backend
 from edge_cts.reference.constant_propagation import propagate_constants
-
-Pass = Callable[[ExportedProgram], ExportedProgram]
 
 
 def _reference(program: ExportedProgram, propagate_quant: bool = False) -> ExportedProgram:
@@ -38,39 +37,41 @@ def _const_prop_pass_class(program: ExportedProgram, propagate_quant: bool = Fal
     return result
 
 
-BUILT_IN = {
+FOLDS: dict[str, Callable[..., ExportedProgram]] = {
     "reference": _reference,
     "constant_prop_pass": _constant_prop_pass,
     "ConstPropPass": _const_prop_pass_class,
 }
 
 
-def load_pass(name: str, propagate_quant: bool = False) -> Pass | None:
-    """None if the quantization mode is asked of a pass that has none."""
-    if name in BUILT_IN:
-        function: Callable[..., ExportedProgram] = BUILT_IN[name]
-    elif ":" in name:
-        function = pkgutil.resolve_name(name)
-    else:
-        raise ValueError(f"unknown pass '{name}': give one of {', '.join(BUILT_IN)}, or module:name")
-    if not propagate_quant:
-        return function
-    try:
-        inspect.signature(function).bind(None, propagate_quant=True)
-    except TypeError:
-        return None
-    return partial(function, propagate_quant=True)
+def fold_first(backend: Backend, name: str) -> None:
+    """Make an adapter run one of FOLDS, or a module:name, before it delegates. Raises ValueError if it cannot."""
+    if name not in FOLDS and ":" not in name:
+        raise ValueError(f"unknown pass '{name}': give one of {', '.join(FOLDS)}, or module:name")
+    if not _runs_edge_pass(backend):
+        raise ValueError("--after-pass needs an ExecuTorch backend whose to_edge() runs its edge_pass")
+
+    def fold(program: ExportedProgram) -> ExportedProgram:
+        return as_program((FOLDS.get(name) or pkgutil.resolve_name(name))(program))
+
+    vars(backend)["edge_pass"] = fold
 
 
-def run_pass(function: Pass, program: ExportedProgram) -> ExportedProgram:
-    result = function(program)
+def as_program(result: Any) -> ExportedProgram:
     if not isinstance(result, ExportedProgram):
         raise TypeError(f"a pass must return an ExportedProgram, and this one returned {type(result).__name__}")
     return result
 
 
-def apply_pass(name: str, program: ExportedProgram) -> ExportedProgram:
-    """Run a built-in pass, or `module:name`, on an edge program. The pass may change `program`."""
-    function = load_pass(name)
-    assert function is not None
-    return run_pass(function, program)
+def _runs_edge_pass(backend: Backend) -> bool:
+    """One with a flow of its own may ignore it, and the pass would then be judged without having run."""
+    seen: list[ExportedProgram] = []
+
+    def note(program: ExportedProgram) -> ExportedProgram:
+        seen.append(program)
+        return program
+
+    if hasattr(backend, "edge_pass"):
+        backend.edge_pass = note
+        backend.lower(torch.nn.ReLU(), (torch.ones(2),), None, backend.precisions[0])
+    return bool(seen)

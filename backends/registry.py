@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from edge_cts.backends.base import Backend, Unavailable
 
 ENTRY_POINT_GROUP = "edge_cts.backends"
+BASELINE_BACKEND = "portable"  # what bench compares every backend with
 _BUILT_IN = {
     "xnnpack": "edge_cts.backends.xnnpack:XnnpackBackend",
     "qnn": "edge_cts.backends.qnn:QnnBackend",

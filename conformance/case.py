@@ -66,12 +66,17 @@ class Case:
     in_pieces: bool = False  # the harness cuts the model between its layers
 
     def __post_init__(self) -> None:
-        if "model" not in self.tags and not _ID.fullmatch(self.id):
+        if not self.is_model and not _ID.fullmatch(self.id):
             raise ValueError(f"the case id {self.id!r} may hold only letters, digits and _ . / + -")
 
     @property
+    def is_model(self) -> bool:
+        """Whole or in pieces."""
+        return "model" in self.tags
+
+    @property
     def is_whole_model(self) -> bool:
-        return "model" in self.tags and not self.in_pieces
+        return self.is_model and not self.in_pieces
 
     def model(self, seed: int) -> Model:
         # numpy's generators give the same numbers on every instruction set; torch's do not.

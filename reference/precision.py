@@ -58,7 +58,7 @@ def precision_named(name: str, declared: Iterable[Precision] = ()) -> Precision:
 
 
 class Allowance(StrEnum):
-    """The closed list of departures from IEEE arithmetic that an adapter may declare."""
+    """The closed list of ways to differ from IEEE arithmetic that an adapter may declare."""
 
     FP16_ACCUMULATION = "fp16-accumulation"
     FLUSH_SUBNORMALS = "flush-subnormals"

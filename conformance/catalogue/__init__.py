@@ -29,5 +29,5 @@ _OTHERS = (core_aten, opinfo, chains, sharing, storage, near_misses, blocks, pre
 
 
 def cases() -> Iterator[Case]:
-    of_operators = with_core(case for module in _OPERATORS for case in module.cases())
+    of_operators = (with_core(case) for module in _OPERATORS for case in module.cases())
     return map(with_level, itertools.chain(of_operators, *(module.cases() for module in _OTHERS)))

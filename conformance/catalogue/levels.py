@@ -2,8 +2,7 @@
 
 import dataclasses
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from importlib.resources import files
 
 from edge_cts.conformance.case import Case
 
@@ -60,7 +59,8 @@ _REPEATS = re.compile(
     """,
     re.VERBOSE,
 )
-_CORE_STRIDE = 24
+# A sample of each operator's cases: the plain one, and about one in 24 of the rest.
+CORE = frozenset(files(__package__).joinpath("core.txt").read_text(encoding="utf-8").split())
 # What quantized kernels treat in ways of their own.
 _ALWAYS_CORE = re.compile(
     r"conv(2d|1d|_transpose2d)/(groups|stride|padding|dilation|bias|kernel)_[^-]*$|conv[12]d/grid-.*1-padding_same"
@@ -75,11 +75,6 @@ def with_level(case: Case) -> Case:
     return dataclasses.replace(case, level="full") if _REPEATS.match(case.id) and not case.core else case
 
 
-def with_core(cases: Iterable[Case]) -> Iterator[Case]:
-    """Of operator cases, the core subset takes the first of each operator, and then one in so many."""
-    seen: Counter[str] = Counter()
-    for case in cases:
-        operator = case.id.partition("/")[0]
-        core = seen[operator] % _CORE_STRIDE == 0 or bool(_ALWAYS_CORE.match(case.id))
-        yield dataclasses.replace(case, core=core)
-        seen[operator] += 1
+def with_core(case: Case) -> Case:
+    """For an operator's case. It goes by the id alone, so that a new case moves no other."""
+    return dataclasses.replace(case, core=case.id in CORE or bool(_ALWAYS_CORE.match(case.id)))

@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from edge_cts.backends import registry
 from edge_cts.backends.base import Backend, ExportSetting, Platform, TargetNeeds
+from edge_cts.backends.folding import fold_first
 from edge_cts.conformance.errors import UsageError
 from edge_cts.reference.arithmetic import Arithmetic
 from edge_cts.reference.precision import PRECISIONS, Allowance, Precision
@@ -28,15 +29,11 @@ def adapter(spec: BackendSpec) -> Backend:
     backend = _unprepared(spec)
     try:
         backend.prepare()
+        backend.set_threads(1)
+        if spec.after_pass:
+            fold_first(backend, spec.after_pass)
     except ValueError as error:
         raise UsageError(f"backend {spec.name}: {error}") from error
-    backend.set_threads(1)
-    if spec.after_pass:
-        from edge_cts.conformance.suites.const_prop import apply_pass
-
-        if not hasattr(backend, "edge_pass"):
-            raise UsageError(f"--after-pass needs an ExecuTorch backend, which {spec.name} is not")
-        backend.edge_pass = functools.partial(apply_pass, spec.after_pass)
     return backend
 
 

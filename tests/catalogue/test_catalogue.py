@@ -1,5 +1,6 @@
 """The catalogue is as large, as wide and as repeatable as the docs say."""
 
+import dataclasses
 import fnmatch
 import hashlib
 import itertools
@@ -11,7 +12,9 @@ import torchgen
 import yaml
 from torch.overrides import TorchFunctionMode
 
+from edge_cts.conformance import catalogue
 from edge_cts.conformance.catalogue.core_aten import UNREACHED
+from edge_cts.conformance.catalogue.levels import CORE as LISTED_AS_CORE
 from edge_cts.conformance.catalogue.levels import SMOKE
 from edge_cts.conformance.catalogue.variation import call, family
 from edge_cts.conformance.harness.sources import CATALOGUE, cases_in
@@ -28,6 +31,20 @@ def test_the_levels_have_their_sizes():
     assert {case.id for case in STANDARD if case.level == "smoke"} == SMOKE
     assert sum(case.applies_to(PRECISIONS["fp32"]) for case in STANDARD) >= 3000
     assert all(sum(case.applies_to(PRECISIONS[precision]) for case in CORE) >= 500 for precision in ("fp16", "int8"))
+
+
+def test_a_new_case_moves_no_other_between_levels(monkeypatch):
+    old = list(catalogue.matrices.cases())
+    monkeypatch.setattr(catalogue.matrices, "cases", lambda: [dataclasses.replace(old[0], id="linear/new"), *old])
+    levels = {case.id: (case.level, case.core) for case in catalogue.cases()}
+    assert levels.pop("linear/new") == ("standard", False)
+    assert levels == {id: (case.level, case.core) for id, case in CASES.items()}
+
+
+def test_the_core_subset_has_a_case_of_every_operator():
+    operators = {case.id.partition("/")[0] for module in catalogue._OPERATORS for case in module.cases()}
+    assert operators <= {case.id.partition("/")[0] for case in CORE}
+    assert CASES.keys() >= LISTED_AS_CORE
 
 
 def test_the_core_subset_holds_every_core_aten_overload_that_inference_reaches():

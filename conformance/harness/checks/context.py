@@ -1,21 +1,26 @@
 """What the body of a check works with: the adapter, the seed, the stages, the two comparators and the verdicts."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from torch.export import ExportedProgram
 
 from edge_cts.backends.base import Backend
+from edge_cts.backends.folding import as_program
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.harness import pipeline, stages
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.reference.judging.compare import judge
-from edge_cts.reference.judging.equivalence import Behaviour, Comparison, compare
+from edge_cts.reference.judging.equivalence import Behaviour, compare
 from edge_cts.reference.judging.expected import Expectation, Results
 from edge_cts.reports.records import Verdict
+
+if TYPE_CHECKING:
+    from edge_cts.backends.executorch_backend import ExecuTorchBackend
 
 
 class Concluded(BaseException):
@@ -54,23 +59,28 @@ class Context:
     def apply(self, rewrite: Callable[[ExportedProgram], Any], program: ExportedProgram) -> ExportedProgram:
         """The pass may change `program` in place."""
         with self.under_test():
-            result = rewrite(program)
-            if not isinstance(result, ExportedProgram):
-                raise TypeError(f"a pass must return an ExportedProgram, and this one returned {type(result).__name__}")
-        return result
+            return as_program(rewrite(program))
 
-    def run(self, case: Case) -> Outcome:
+    def edge_program(self, model: Model) -> ExportedProgram:
+        """As the adapter has it before it delegates."""
+        backend = cast("ExecuTorchBackend", self.backend)
+        program, _ = backend.export(model.module, model.inputs[0], model.dynamic_shapes, self.precision)
+        return backend.edge_program(program)
+
+    def run(self, case: Case, edge_pass: Callable[[ExportedProgram], Any] | None = None) -> Outcome:
         """Lower, run and judge a case as the execution tests do, in this process."""
-        return pipeline.run_here(case, self.backend, self.precision, self.seed)
+        backend = copy.copy(self.backend)
+        vars(backend).update({"edge_pass": edge_pass} if edge_pass else {})
+        return pipeline.run_here(case, backend, self.precision, self.seed)
 
     def assert_outputs(self, expectation: Expectation, results: Results, lead: str = "") -> None:
         """The comparator of outputs. `lead` starts the message."""
         faults = judge(expectation, results).faults
-        self.fail_if(faults and lead + faults[0])
+        self.fail_if(faults and f"{lead}{faults[0]}")
 
-    def assert_same(self, before: Behaviour, after: Behaviour, lead: str = "") -> None:
-        """The comparator of graphs."""
-        found: Comparison = compare(before, after)
+    def assert_same(self, before: Behaviour, after: Behaviour, lead: str = "", **options: bool) -> None:
+        """The comparator of graphs, with its options."""
+        found = compare(before, after, **options)
         self.fail_if(found.status == "changed" and lead + found.detail)
         self.invalid_if(found.status == "undetermined" and lead + found.detail)
 

@@ -1,7 +1,6 @@
 """The script at the end of a reduced model, which shows the defect with only torch and executorch."""
 
 import runpy
-from importlib.resources import files
 from pathlib import Path
 
 import jinja2
@@ -16,47 +15,46 @@ from edge_cts.reference.programs.queries import is_quantize_or_dequantize
 from edge_cts.reports.records import Verdict
 
 _LOOSE = 0.05  # where no error was measured, as after a crash: a tolerance that a mended backend will meet
+_FOLDERS = jinja2.PackageLoader(__package__), jinja2.PackageLoader("edge_cts.backends", ".")
+_TEMPLATES = jinja2.Environment(loader=jinja2.ChoiceLoader(_FOLDERS), trim_blocks=True)
 
 
 def needs_adapter(spec: BackendSpec) -> bool:
-    """Whether the script must import edge_cts: of other backends and passes, only the adapter knows how to lower."""
-    if spec.after_pass:
-        return spec.after_pass != "constant_prop_pass" or spec.name not in ("xnnpack", "portable")
-    return spec.name not in ("xnnpack", "qnn", "portable")
+    """Whether the script must import edge_cts. It need not if the adapter has a <name>_script.txt beside it."""
+    has_script = f"{spec.name}_script.txt" in _TEMPLATES.list_templates()
+    return not has_script or spec.after_pass not in (None, "constant_prop_pass")
 
 
 def script(sketch: Sketch, attempt: Attempt, spec: BackendSpec, options: dict[str, str], precision: Precision) -> str:
     outcome = attempt.outcome
     error = outcome.metrics.get("max_error", 0) if outcome.blame != "quantizer" else 0
-    text = files(__package__).joinpath("templates/standalone.txt").read_text(encoding="utf-8")
-    return (
-        jinja2.Environment(trim_blocks=True)
-        .from_string(text)
-        .render(
-            backend=None if needs_adapter(spec) else spec.name,
-            spec=repr(spec),
-            options=options,
-            precision=precision.name,
-            quantized=precision.quantized,
-            folds_first=spec.after_pass is not None,
-            dynamic=any(source.dynamic for source in sketch.inputs),
-            later_inputs=sketch.calls > 1,
-            stateful=sketch.stateful,
-            arrives_quantized=any(is_quantize_or_dequantize(x.target.removeprefix("torch.ops.")) for x in sketch.steps),
-            settings=list(sketch.settings),
-            initializes=sketch.stateful and ExportSetting.INITIALIZED_BUFFERS in sketch.settings,
-            buffers_outside=sketch.stateful and ExportSetting.BUFFERS_OUTSIDE in sketch.settings,
-            fuses=ExportSetting.QUANT_FUSION in sketch.settings,
-            verifies=ExportSetting.NO_VERIFIER not in sketch.settings,
-            has_parameters=any(source.role == "parameter" for source in sketch.sources),
-            outputs=len(sketch.outputs),
-            updated_inputs=attempt.lowered.parts[0].expectation.updated_inputs if attempt.lowered else [],
-            against_float=outcome.blame == "quantizer",
-            symptom=Symptom.of(outcome).what[0] if outcome.verdict is Verdict.WRONG_RESULT else "",
-            # Half the error that was seen is far from both it and a healthy backend's.
-            atol=f"{error / 2:.2g}" if error else _LOOSE,
-            rtol=0 if error else _LOOSE,
-        )
+    dynamic = any(source.dynamic for source in sketch.inputs)
+    template = _TEMPLATES.get_template("standalone.txt" if needs_adapter(spec) else f"{spec.name}_script.txt")
+    return template.render(
+        backend=not needs_adapter(spec),
+        spec=repr(spec),
+        options=options,
+        precision=precision.name,
+        quantized=precision.quantized,
+        folds_first=spec.after_pass is not None,
+        dynamic=dynamic,
+        shapes=", dynamic_shapes=dynamic_shapes()" if dynamic else "",
+        later_inputs=sketch.calls > 1,
+        stateful=sketch.stateful,
+        arrives_quantized=any(is_quantize_or_dequantize(x.target.removeprefix("torch.ops.")) for x in sketch.steps),
+        settings=list(sketch.settings),
+        initializes=sketch.stateful and ExportSetting.INITIALIZED_BUFFERS in sketch.settings,
+        buffers_outside=sketch.stateful and ExportSetting.BUFFERS_OUTSIDE in sketch.settings,
+        fuses=ExportSetting.QUANT_FUSION in sketch.settings,
+        verifies=ExportSetting.NO_VERIFIER not in sketch.settings,
+        has_parameters=any(source.role == "parameter" for source in sketch.sources),
+        outputs=len(sketch.outputs),
+        updated_inputs=attempt.lowered.parts[0].expectation.updated_inputs if attempt.lowered else [],
+        against_float=outcome.blame == "quantizer",
+        symptom=Symptom.of(outcome).what[0] if outcome.verdict is Verdict.WRONG_RESULT else "",
+        # Half the error that was seen is far from both it and a healthy backend's.
+        atol=f"{error / 2:.2g}" if error else _LOOSE,
+        rtol=0 if error else _LOOSE,
     )
 
 
