@@ -1,1 +1,1 @@
-"""What the graphs that are emitted for XNNPACK and for QNN have in common: their form, and the mathematics."""
+"""What the graphs of all delegates have in common: their form, the mathematics, and the interpreter."""

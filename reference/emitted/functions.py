@@ -1,11 +1,11 @@
-"""Functions of one element, or of one from each operand, on real values. Each library has its own names for them."""
+"""Functions on real values. Each library has its own names for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
-from edge_cts.reference.emitted.errors import InvalidGraph
+from edge_cts.reference.emitted.errors import InvalidGraph, require
 from edge_cts.reference.emitted.graph import Array
 
 Function = Callable[..., Array]
@@ -59,3 +59,16 @@ def log_softmax(x: Array, axis: int) -> Array:
 
 def softmax(x: Array, axis: int) -> Array:
     return np.asarray(np.exp(log_softmax(x, axis)))
+
+
+def matmul(a: Array, b: Array) -> Array:
+    require(a.shape[-1] == b.shape[-2], f"it cannot multiply {list(a.shape)} by {list(b.shape)}")
+    require_broadcast(a[..., :1, :1], b[..., :1, :1])
+    return np.asarray(a @ b)
+
+
+def concatenate(parts: Sequence[Array], axis: int) -> Array:
+    require(all(0 <= axis < part.ndim for part in parts), f"axis {axis} is out of range")
+    others = {part.shape[:axis] + part.shape[axis + 1 :] for part in parts}
+    require(len(others) == 1, f"shapes {[list(part.shape) for part in parts]} differ off axis {axis}")
+    return np.concatenate(parts, axis)

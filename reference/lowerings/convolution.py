@@ -6,7 +6,7 @@ from edge_cts.reference.emitted.graph import Array, Tensor
 from edge_cts.reference.emitted.windows import Window
 from edge_cts.reference.lowerings.images import from_image, image_shape, pair, to_image
 from edge_cts.reference.lowerings.op_set import OpSet
-from edge_cts.reference.lowerings.site import Rule, Site
+from edge_cts.reference.lowerings.site import Lowering, Site
 
 
 def convolution(ops: OpSet, site: Site) -> Tensor:
@@ -51,4 +51,4 @@ def _plus(ops: OpSet, x: Tensor, bias: Tensor | None) -> Tensor:
     return ops.apply("add", x, bias) if bias else x
 
 
-RULES: dict[Rule, str] = {convolution: "convolution conv1d conv2d conv_transpose1d conv_transpose2d"}
+RULES: dict[Lowering, str] = {convolution: "convolution conv1d conv2d conv_transpose1d conv_transpose2d"}

@@ -7,7 +7,7 @@ import numpy as np
 from edge_cts.reference.emitted.errors import Refused
 from edge_cts.reference.emitted.graph import Array, Tensor
 from edge_cts.reference.lowerings.op_set import OpSet
-from edge_cts.reference.lowerings.site import Rule, Site
+from edge_cts.reference.lowerings.site import Lowering, Site
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -98,7 +98,7 @@ def _by_channel(values: Array, x: Tensor) -> Array:
     return values.reshape(-1, *[1] * (len(x.shape) - 2))
 
 
-RULES: dict[Rule, str] = {
+RULES: dict[Lowering, str] = {
     unary: "abs ceil cos exp floor hardswish log neg rsqrt sigmoid sin sqrt tanh",
     binary: "add sub mul div maximum minimum",
     clamp: "clamp clamp_min clamp_max hardtanh relu relu6",

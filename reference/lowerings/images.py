@@ -1,4 +1,4 @@
-"""Both libraries work on batches of two-dimensional images whose channels come last."""
+"""Delegates work on batches of two-dimensional images whose channels come last."""
 
 from collections.abc import Sequence
 

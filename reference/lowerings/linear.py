@@ -6,7 +6,7 @@ import numpy as np
 
 from edge_cts.reference.emitted.graph import Tensor
 from edge_cts.reference.lowerings.op_set import OpSet
-from edge_cts.reference.lowerings.site import Rule, Site
+from edge_cts.reference.lowerings.site import Lowering, Site
 
 
 def linear(ops: OpSet, site: Site) -> Tensor:
@@ -52,4 +52,4 @@ def _affine(ops: OpSet, site: Site, x: Tensor, weights: Tensor, bias: Tensor | N
     return ops.apply("add", product, bias) if bias else product
 
 
-RULES: dict[Rule, str] = {linear: "linear", addmm: "addmm", matmul: "mm bmm matmul"}
+RULES: dict[Lowering, str] = {linear: "linear", addmm: "addmm", matmul: "mm bmm matmul"}

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from edge_cts.reference.emitted.errors import Refused
 from edge_cts.reference.emitted.graph import Tensor
 from edge_cts.reference.lowerings.op_set import OpSet
-from edge_cts.reference.lowerings.site import Rule, Site
+from edge_cts.reference.lowerings.site import Lowering, Site
 
 
 def reshape(ops: OpSet, site: Site) -> Tensor:
@@ -61,7 +61,7 @@ def pad(ops: OpSet, site: Site) -> Tensor:
     return x
 
 
-RULES: dict[Rule, str] = {
+RULES: dict[Lowering, str] = {
     reshape: "view reshape unsafe_view flatten unflatten squeeze unsqueeze clone contiguous alias detach dropout",
     permute: "permute transpose t",
     narrow: "slice select",

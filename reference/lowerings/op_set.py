@@ -1,13 +1,14 @@
-"""The operations that both libraries have. Rules are written in these, and a subclass spells them for its library."""
+"""The operations that every library has. Rules are written in these, and a subclass spells them for its library."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from edge_cts.reference.emitted.errors import Refused
-from edge_cts.reference.emitted.graph import Array, ElementType, Op, Shape, Tensor
+from edge_cts.reference.emitted.graph import AnyEncoding, Array, ElementType, Op, Shape, Tensor
 from edge_cts.reference.emitted.windows import Window
 
 Reduction = Literal["mean", "max"]
@@ -26,7 +27,7 @@ class OpSet(ABC):
 
     def __init__(self) -> None:
         self.ops: list[Op] = []
-        self._count = 0
+        self._counts: Counter[str] = Counter()
         self._transposed: dict[Tensor, tuple[Tensor, list[int]]] = {}
 
     def tensor(self, name: str, dtype: str, shape: Sequence[int], data: Array | None = None) -> Tensor:
@@ -41,17 +42,32 @@ class OpSet(ABC):
         return self.tensor(self._name("constant"), data.dtype.name, data.shape, data)
 
     def emit(self, op_type: str, inputs: Sequence[Tensor | None], shape: Sequence[int], **params: Any) -> Tensor:
+        """As `add`, for an op whose operands and output have one type."""
         present = tuple(filter(None, inputs))
         if len({tensor.dtype for tensor in present}) > 1:
             raise Refused("its operands differ in type")
-        output = self.tensor(self._name(op_type.removeprefix("ElementWise")), present[0].dtype.storage.name, shape)
-        self.ops.append(Op(op_type, output.name, present, (output,), params))
+        output = self.tensor(op_type, present[0].dtype.storage.name, shape)
+        return self.add(op_type, present, output.dtype, output.shape, **params)
+
+    def add(
+        self,
+        op_type: str,
+        inputs: Sequence[Tensor],
+        dtype: ElementType,
+        shape: Shape,
+        encoding: AnyEncoding | None = None,
+        **params: Any,
+    ) -> Tensor:
+        """Append an op with one output, and give that output."""
+        output = Tensor(self._name(op_type), dtype, shape, encoding)
+        self.ops.append(Op(op_type, output.name, tuple(inputs), (output,), params))
         return output
 
     def _name(self, stem: str) -> str:
         """The dot keeps these names apart from those of fx nodes."""
-        self._count += 1
-        return f"{stem.lower()}.{self._count}"
+        stem = stem.lower()
+        self._counts[stem] += 1
+        return f"{stem}.{self._counts[stem]}"
 
     def apply(self, function: str, x: Tensor, *others: Tensor | Array | float) -> Tensor:
         """An elementwise function, by ATen's name. Operands broadcast."""
@@ -132,7 +148,7 @@ class OpSet(ABC):
         """Of [batch, rows, terms] and [batch, terms, columns]."""
 
     def fully_connected(self, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
-        """Of [rows, terms] and constant [columns, terms]. Both libraries have the same name for it."""
+        """Of [rows, terms] and constant [columns, terms]. A library with another name for it overrides this."""
         return self.emit("FullyConnected", [x, weights, bias], (x.shape[0], weights.shape[0]))
 
     @abstractmethod

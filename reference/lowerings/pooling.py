@@ -10,7 +10,7 @@ from edge_cts.reference.emitted.graph import Tensor
 from edge_cts.reference.emitted.windows import Window
 from edge_cts.reference.lowerings.images import from_image, image_shape, pair, to_image
 from edge_cts.reference.lowerings.op_set import OpSet
-from edge_cts.reference.lowerings.site import Rule, Site
+from edge_cts.reference.lowerings.site import Lowering, Site
 
 
 def max_pool(ops: OpSet, site: Site) -> Tensor:
@@ -68,7 +68,7 @@ def _pooled(ops: OpSet, site: Site) -> tuple[Tensor, Window]:
     return x, replace(window, padding=padding)
 
 
-RULES: dict[Rule, str] = {
+RULES: dict[Lowering, str] = {
     max_pool: "max_pool1d max_pool2d max_pool2d_with_indices",
     average_pool: "avg_pool1d avg_pool2d",
     adaptive_average_pool: "adaptive_avg_pool2d",

@@ -2,7 +2,7 @@
 
 from edge_cts.reference.emitted.graph import Tensor
 from edge_cts.reference.lowerings.op_set import OpSet
-from edge_cts.reference.lowerings.site import Rule, Site
+from edge_cts.reference.lowerings.site import Lowering, Site
 
 
 def softmax(ops: OpSet, site: Site) -> Tensor:
@@ -12,4 +12,4 @@ def softmax(ops: OpSet, site: Site) -> Tensor:
     return ops.transpose(ops.softmax(ops.transpose(site.x, order)), order)
 
 
-RULES: dict[Rule, str] = {softmax: "softmax"}
+RULES: dict[Lowering, str] = {softmax: "softmax"}

@@ -1,12 +1,19 @@
-"""A typed QNN graph, a strict interpreter for it, and the reference lowering of `index_put`."""
+"""QNN's data types and ops, how a reference lowering spells them, and the reference lowering of `index_put`."""
 
+from collections.abc import Sequence
+
+from edge_cts.reference.emitted.errors import InvalidGraph, NotInterpretable, Refused
+from edge_cts.reference.emitted.graph import Array, Encoding, Graph, Op, OtherEncoding, Tensor
+from edge_cts.reference.emitted.values import Stored
 from edge_cts.reference.qnn.builder import Builder
-from edge_cts.reference.qnn.errors import InvalidGraph, NotInterpretable, Refused
-from edge_cts.reference.qnn.graph import DataType, Encoding, Graph, Op, OtherEncoding, Tensor
-from edge_cts.reference.qnn.interpreter import interpret
-from edge_cts.reference.qnn.lowering import lower_index_put
+from edge_cts.reference.qnn.datatypes import DataType
+from edge_cts.reference.qnn.index_put_graphs import lower_index_put
+from edge_cts.reference.qnn.op_rules import HALF_LIBRARY, LIBRARY, OPS
 
 __all__ = [
+    "HALF_LIBRARY",
+    "LIBRARY",
+    "OPS",
     "Builder",
     "DataType",
     "Encoding",
@@ -20,3 +27,8 @@ __all__ = [
     "interpret",
     "lower_index_put",
 ]
+
+
+def interpret(graph: Graph, inputs: Sequence[Array], stored: Stored | None = None, half: bool = False) -> list[Array]:
+    """As `Library.interpret`. With `half`, a FLOAT_32 result is rounded to float16, as on the HTP."""
+    return (HALF_LIBRARY if half else LIBRARY).interpret(graph, inputs, stored)

@@ -1,49 +1,36 @@
-"""Collects the ops of a graph, and works out the shapes of the simple ones."""
+"""Collects ops on any of QNN's types, quantized ones too."""
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from math import prod
-from typing import Any
 
-from edge_cts.reference.emitted.graph import AnyEncoding, Array, ElementType, Op, Shape, Tensor
-from edge_cts.reference.qnn.graph import DATA_TYPES
+from edge_cts.reference.emitted.errors import Refused
+from edge_cts.reference.emitted.graph import Array, Shape, Tensor
+from edge_cts.reference.qnn.datatypes import DATA_TYPES, DataType
+from edge_cts.reference.qnn.lowering import QnnOps
 
-__all__ = ["Builder"]
+
+def data_type(storage: str, quantized: bool = False) -> DataType:
+    if (storage, quantized) not in DATA_TYPES:
+        raise Refused(f"QNN has no torch.{storage}")
+    return DATA_TYPES[storage, quantized]
 
 
-class Builder:
-    def __init__(self) -> None:
-        self.ops: list[Op] = []
-        self._counts: Counter[str] = Counter()
+class Builder(QnnOps):
+    """It has no limit on ranks, and reshapes a constant by an op, like any other tensor."""
 
-    def _name(self, stem: str) -> str:
-        """The dot keeps these names apart from those of fx nodes."""
-        self._counts[stem] += 1
-        return f"{stem}.{self._counts[stem]}"
+    def tensor(self, name: str, dtype: str, shape: Sequence[int], data: Array | None = None) -> Tensor:
+        return Tensor(name, data_type(dtype), tuple(shape) or (1,), data=data)
 
     def static(self, stem: str, data: Array) -> Tensor:
-        return Tensor(self._name(stem), DATA_TYPES[data.dtype.name, False], data.shape, data=data)
+        return self.tensor(self._name(stem), data.dtype.name, data.shape, data)
 
-    def add(
-        self,
-        op_type: str,
-        inputs: Sequence[Tensor],
-        dtype: ElementType,
-        shape: Shape,
-        encoding: AnyEncoding | None = None,
-        **params: Any,
-    ) -> Tensor:
-        """Append an op with one output, and give that output."""
-        output = Tensor(self._name(op_type.removeprefix("ElementWise").lower()), dtype, shape, encoding)
-        self.ops.append(Op(op_type, output.name, tuple(inputs), (output,), params))
-        return output
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        shape = tuple(shape) or (1,)
+        return x if x.shape == shape else self._reshape(x, shape)
 
-    def copy(self, x: Tensor) -> Tensor:
-        return self.add("Reshape", [x], x.dtype, x.shape, x.encoding)
-
-    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
-        return x if x.shape == shape else self.add("Reshape", [x], x.dtype, shape, x.encoding)
+    def _reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        return self.add("Reshape", [x], x.dtype, shape, x.encoding)
 
     def broadcast(self, x: Tensor, source: Shape, target: Shape, then: Shape) -> Tensor:
         """Read `x` as having the shape `source`, broadcast it to `target`, and reshape the result to `then`."""

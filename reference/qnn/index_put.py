@@ -25,9 +25,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edge_cts.reference.emitted.graph import Shape, Tensor
 from edge_cts.reference.qnn.builder import Builder
-from edge_cts.reference.qnn.graph import DataType, Shape, Tensor
-from edge_cts.reference.qnn.ops import REDUCE_ADD
+from edge_cts.reference.qnn.datatypes import DataType
+from edge_cts.reference.qnn.op_rules.indexing import REDUCE_ADD
 
 __all__ = ["Operand", "add_index_put"]
 

@@ -1,7 +1,8 @@
-"""XNNPACK's graph as ExecuTorch serializes it, and an interpreter for it."""
+"""XNNPACK's graph as ExecuTorch serializes it: its data types, its nodes, and how a reference lowering spells them."""
 
 from edge_cts.reference.xnnpack.datatypes import DataType
-from edge_cts.reference.xnnpack.interpreter import interpret
-from edge_cts.reference.xnnpack.nodes import NODES
+from edge_cts.reference.xnnpack.nodes import LIBRARY, NODES
 
-__all__ = ["NODES", "DataType", "interpret"]
+__all__ = ["LIBRARY", "NODES", "DataType", "interpret"]
+
+interpret = LIBRARY.interpret

@@ -1,33 +1,40 @@
 """The table of XNNPACK's nodes, under the names of ExecuTorch's schema: what each demands, and what it computes.
 
-A rule takes the node and the real values of its inputs, and gives the real values of its outputs. A parameter that
-is left out is 0, as in a flatbuffer.
+A parameter that is left out is 0, as in a flatbuffer.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
+import torch
 
 from edge_cts.reference.emitted import functions, values, windows
 from edge_cts.reference.emitted.errors import NotInterpretable, require
-from edge_cts.reference.emitted.graph import Array, Encoding, Op, Shape
+from edge_cts.reference.emitted.graph import Array, Encoding, Op, Shape, Tensor
+from edge_cts.reference.emitted.interpreter import Definition, Library
 from edge_cts.reference.xnnpack.datatypes import DataType
 
-__all__ = ["ALIGN_CORNERS", "KEEP_DIMS", "NODES", "TRANSPOSED"]
-
 TRANSPOSED, ALIGN_CORNERS, KEEP_DIMS = 0x01, 0x08, 0x40
+MAX_RANK = 6
 
 
-@dataclass(frozen=True)
-class Rule:
-    compute: Callable[..., Sequence[Array]]
-    inputs: Collection[int] = (1,)
-    params: Collection[str] = ()
-    flags: int = 0  # those that the rule knows
-    clamps: bool = False  # whether the runtime hands on output_min and output_max; other nodes ignore them
+def _node(
+    compute: Callable[..., Sequence[Array]],
+    inputs: Collection[int] = (1,),
+    params: Collection[str] = (),
+    flags: int = 0,  # those that it knows
+    clamps: bool = False,  # whether the runtime hands on output_min and output_max; other nodes ignore them
+    outputs: int = 1,
+) -> Definition:
+    def run(op: Op, *operands: Array) -> Sequence[Array]:
+        if unknown := op.params.get("flags", 0) & ~flags:
+            raise NotInterpretable(f"the interpreter lacks its flags {unknown:#x}")
+        low, high = op.params.get("output_min", -np.inf), op.params.get("output_max", np.inf)
+        return [functions.clamp(real, low, high) if clamps else real for real in compute(op, *operands)]
+
+    return Definition(run, inputs, outputs, optional=(*params, "flags", "output_min", "output_max"))
 
 
 def _get(op: Op, *names: str) -> list[Any]:
@@ -49,13 +56,13 @@ def _require_same_encoding(op: Op) -> None:
     require(all(x.encoding == op.outputs[0].encoding for x in op.inputs), "the output's encoding is not the input's")
 
 
-def _elementwise(function: functions.Function, inputs: int = 1, *params: str, clamps: bool = False) -> Rule:
+def _elementwise(function: functions.Function, inputs: int = 1, *params: str, clamps: bool = False) -> Definition:
     def compute(op: Op, *operands: Array) -> list[Array]:
         _require_same_type(op)
         functions.require_broadcast(*operands)
         return [function(*operands, *_get(op, *params))]
 
-    return Rule(compute, (inputs,), params, clamps=clamps)
+    return _node(compute, (inputs,), params, clamps=clamps)
 
 
 def _softmax(op: Op, x: Array) -> list[Array]:
@@ -90,10 +97,7 @@ def _fully_connected(op: Op, x: Array, weights: Array, *bias: Array) -> list[Arr
 
 def _batch_matrix_multiply(op: Op, a: Array, b: Array) -> list[Array]:
     require(min(a.ndim, b.ndim) >= 2, "an operand is no matrix")
-    b = b.swapaxes(-1, -2) if _has(op, TRANSPOSED) else b
-    require(a.shape[-1] == b.shape[-2], f"it cannot multiply {list(a.shape)} by {list(b.shape)}")
-    functions.require_broadcast(a[..., :1, :1], b[..., :1, :1])
-    return [a @ b]
+    return [functions.matmul(a, b.swapaxes(-1, -2) if _has(op, TRANSPOSED) else b)]
 
 
 def _sides(*stems: str) -> tuple[str, ...]:
@@ -215,14 +219,14 @@ def _pad(op: Op, x: Array) -> list[Array]:
 
 def _concatenate(op: Op, *parts: Array) -> list[Array]:
     _require_same_encoding(op)
-    (axis,) = _get(op, "axis")
-    require(all(axis < part.ndim for part in parts), f"axis {axis} is out of range")
-    others = {part.shape[:axis] + part.shape[axis + 1 :] for part in parts}
-    require(len(others) == 1, f"shapes {[list(part.shape) for part in parts]} differ off axis {axis}")
-    return [np.concatenate(parts, axis)]
+    return [functions.concatenate(parts, op.params.get("axis", 0))]
 
 
-NODES: dict[str, Rule] = {
+def _in_bfloat16(tensor: Tensor, real: Array) -> Array:
+    return torch.tensor(real).bfloat16().float().numpy() if tensor.dtype is DataType.bf16 else real
+
+
+NODES: dict[str, Definition] = {
     "Abs": _elementwise(np.abs),
     "ApproxGelu": _elementwise(functions.gelu_by_tanh),
     "Ceiling": _elementwise(np.ceil),
@@ -249,22 +253,23 @@ NODES: dict[str, Rule] = {
     "Multiply": _elementwise(np.multiply, 2, clamps=True),
     "PReLU": _elementwise(functions.prelu, 2),
     "Subtract": _elementwise(np.subtract, 2, clamps=True),
-    "Softmax": Rule(_softmax),
-    "Convert": Rule(lambda op, x: [x]),
-    "BatchMatrixMultiply": Rule(_batch_matrix_multiply, (2,), flags=TRANSPOSED),
-    "FullyConnected": Rule(_fully_connected, (2, 3), flags=TRANSPOSED, clamps=True),
-    "Conv2d": Rule(_convolution, (2, 3), _CONVOLUTION, clamps=True),
-    "ConvTranspose2d": Rule(_transposed_convolution, (2, 3), _CONVOLUTION, clamps=True),
-    "DepthwiseConv2d": Rule(_depthwise_convolution, (2, 3), _CONVOLUTION, clamps=True),
-    "ArgMaxPooling2d": Rule(_argmax_pooling, params=_POOLING),
-    "AvgPooling2d": Rule(_average_pooling, params=_POOLING, flags=KEEP_DIMS, clamps=True),
-    "GlobalAvgPooling2d": Rule(_global_average_pooling, flags=KEEP_DIMS, clamps=True),
-    "MaxPooling2d": Rule(_max_pooling, params=_POOLING, flags=KEEP_DIMS, clamps=True),
-    "StaticResizeBilinear2D": Rule(_resize_bilinear, params=_sides("new"), flags=ALIGN_CORNERS),
+    "Softmax": _node(_softmax),
+    "Convert": _node(lambda op, x: [x]),
+    "BatchMatrixMultiply": _node(_batch_matrix_multiply, (2,), flags=TRANSPOSED),
+    "FullyConnected": _node(_fully_connected, (2, 3), flags=TRANSPOSED, clamps=True),
+    "Conv2d": _node(_convolution, (2, 3), _CONVOLUTION, clamps=True),
+    "ConvTranspose2d": _node(_transposed_convolution, (2, 3), _CONVOLUTION, clamps=True),
+    "DepthwiseConv2d": _node(_depthwise_convolution, (2, 3), _CONVOLUTION, clamps=True),
+    "ArgMaxPooling2d": _node(_argmax_pooling, params=_POOLING, outputs=2),
+    "AvgPooling2d": _node(_average_pooling, params=_POOLING, flags=KEEP_DIMS, clamps=True),
+    "GlobalAvgPooling2d": _node(_global_average_pooling, flags=KEEP_DIMS, clamps=True),
+    "MaxPooling2d": _node(_max_pooling, params=_POOLING, flags=KEEP_DIMS, clamps=True),
+    "StaticResizeBilinear2D": _node(_resize_bilinear, params=_sides("new"), flags=ALIGN_CORNERS),
     "Copy": _elementwise(np.asarray),
-    "StaticConstantPad": Rule(_pad, params=("pre_paddings", "post_paddings", "padding_value")),
-    "StaticReshape": Rule(_reshape, params=("num_dims", "new_shape")),
-    "StaticSlice": Rule(_slice, params=("num_dims", "offsets", "sizes")),
-    "StaticTranspose": Rule(_transpose, params=("num_dims", "perm")),
-    **{f"Concatenate{count}": Rule(_concatenate, (count,), ("axis",)) for count in range(2, 6)},
+    "StaticConstantPad": _node(_pad, params=("pre_paddings", "post_paddings", "padding_value")),
+    "StaticReshape": _node(_reshape, params=("num_dims", "new_shape")),
+    "StaticSlice": _node(_slice, params=("num_dims", "offsets", "sizes")),
+    "StaticTranspose": _node(_transpose, params=("num_dims", "perm")),
+    **{f"Concatenate{count}": _node(_concatenate, (count,), ("axis",)) for count in range(2, 6)},
 }
+LIBRARY = Library(NODES, max_rank=MAX_RANK, rounded=_in_bfloat16, noun="node")

@@ -5,23 +5,24 @@ import numpy as np
 from edge_cts.reference.emitted import functions
 from edge_cts.reference.emitted.errors import NotInterpretable, require
 from edge_cts.reference.emitted.graph import Array, Op
-from edge_cts.reference.qnn.graph import DataType
-from edge_cts.reference.qnn.op_rules.rule import Rule, require_same_type
+from edge_cts.reference.emitted.interpreter import Definition
+from edge_cts.reference.qnn.datatypes import DataType
+from edge_cts.reference.qnn.op_rules.demands import require_same_type
 
 HARD_SIGMOID, FLOOR_DIVIDE, RECIPROCAL = 2, 4, 10  # operations of ElementWiseNeuron, -Binary and -Unary
 
 
-def _of(function: functions.Function, inputs: int = 1, **defaults: float) -> Rule:
+def _of(function: functions.Function, inputs: int = 1, **defaults: float) -> Definition:
     """The function takes the operands, and then the parameters."""
 
     def compute(op: Op, *operands: Array) -> list[Array]:
         functions.require_broadcast(*operands)
         return [function(*operands, *{**defaults, **op.params}.values())]
 
-    return Rule(compute, inputs, optional=tuple(defaults))
+    return Definition(compute, inputs, optional=tuple(defaults))
 
 
-def _only_operation(number: int, function: functions.Function, inputs: int = 1, **defaults: float) -> Rule:
+def _only_operation(number: int, function: functions.Function, inputs: int = 1, **defaults: float) -> Definition:
     def chosen(*arguments: Array) -> Array:
         if arguments[-1] != number:
             raise NotInterpretable(f"the interpreter lacks its operation {arguments[-1]}")
@@ -40,7 +41,7 @@ def _round(x: Array) -> Array:
     return np.asarray(np.rint(x))
 
 
-def _logical(function: functions.Function, inputs: int = 2) -> Rule:
+def _logical(function: functions.Function, inputs: int = 2) -> Definition:
     def on_booleans(*operands: Array) -> Array:
         if any(operand.dtype != bool for operand in operands):
             raise NotInterpretable("it is not established whether it works on the bits of a number")
@@ -69,7 +70,7 @@ def _select(op: Op, condition: Array, a: Array, b: Array) -> list[Array]:
     return [np.where(condition, a, b)]
 
 
-def _change_type(source: str, target: str) -> Rule:
+def _change_type(source: str, target: str) -> Definition:
     """The real values stay. `source` and `target` say which types may stand on each side."""
 
     def compute(op: Op, x: Array) -> list[Array]:
@@ -83,7 +84,7 @@ def _change_type(source: str, target: str) -> Rule:
             require(fits[kind], f"{tensor.name} is {dtype.name}, which is not {kind}")
         return [x]
 
-    return Rule(compute, 1, complete=True)
+    return Definition(compute, 1, complete=True)
 
 
 OPS = {
@@ -117,7 +118,7 @@ OPS = {
     "ReluMinMax": _of(functions.clamp, min_value=-np.inf, max_value=np.inf),
     "Sigmoid": _of(functions.sigmoid),
     "Tanh": _of(np.tanh),
-    "ElementWiseAdd": Rule(_add, 2, complete=True),
+    "ElementWiseAdd": Definition(_add, 2, complete=True),
     "ElementWiseBinary": _only_operation(FLOOR_DIVIDE, lambda a, b: np.floor(a / b), 2),
     "ElementWiseDivide": _of(_divide, 2),
     "ElementWiseMaximum": _of(np.maximum, 2),
@@ -128,7 +129,7 @@ OPS = {
     "ElementWiseEqual": _of(np.equal, 2),
     "ElementWiseGreater": _of(np.greater, 2),
     "ElementWiseGreaterEqual": _of(np.greater_equal, 2),
-    "ElementWiseLess": Rule(_less, 2, complete=True),
+    "ElementWiseLess": Definition(_less, 2, complete=True),
     "ElementWiseLessEqual": _of(np.less_equal, 2),
     "ElementWiseNotEqual": _of(np.not_equal, 2),
     "IsNan": _of(np.isnan),
@@ -139,5 +140,5 @@ OPS = {
     "ElementWiseNot": _logical(np.logical_not, 1),
     "ElementWiseOr": _logical(np.logical_or),
     "ElementWiseXor": _logical(np.logical_xor),
-    "ElementWiseSelect": Rule(_select, 3, complete=True),
+    "ElementWiseSelect": Definition(_select, 3, complete=True),
 }

@@ -4,8 +4,9 @@ import numpy as np
 
 from edge_cts.reference.emitted.errors import InvalidGraph, NotInterpretable, require
 from edge_cts.reference.emitted.graph import Array, Op
-from edge_cts.reference.qnn.graph import DataType
-from edge_cts.reference.qnn.op_rules.rule import Rule, as_declared, checked_axis, require_same_type
+from edge_cts.reference.emitted.interpreter import Definition
+from edge_cts.reference.qnn.datatypes import DataType
+from edge_cts.reference.qnn.op_rules.demands import as_declared, checked_axis, require_same_type
 
 REDUCE_NONE, REDUCE_ADD, REDUCE_MULTIPLY = range(3)
 
@@ -84,8 +85,8 @@ def _scatter_elements(op: Op, x: Array, indices: Array, updates: Array) -> list[
 
 
 OPS = {
-    "Gather": Rule(_gather, 2, optional=("axis",)),
-    "GatherElements": Rule(_gather_elements, 2, optional=("axis",)),
-    "ScatterElements": Rule(_scatter_elements, 3, optional=("axis", "reduction")),
-    "ScatterNd": Rule(_scatter_nd, 3, optional=("reduction",), complete=True),
+    "Gather": Definition(_gather, 2, optional=("axis",)),
+    "GatherElements": Definition(_gather_elements, 2, optional=("axis",)),
+    "ScatterElements": Definition(_scatter_elements, 3, optional=("axis", "reduction")),
+    "ScatterNd": Definition(_scatter_nd, 3, optional=("reduction",), complete=True),
 }

@@ -7,7 +7,8 @@ import numpy as np
 from edge_cts.reference.emitted import functions, windows
 from edge_cts.reference.emitted.errors import NotInterpretable, require
 from edge_cts.reference.emitted.graph import Array, Op
-from edge_cts.reference.qnn.op_rules.rule import Rule, as_declared
+from edge_cts.reference.emitted.interpreter import Definition
+from edge_cts.reference.qnn.op_rules.demands import as_declared
 
 
 def _with_bias(sums: Array, bias: Sequence[Array]) -> Array:
@@ -29,9 +30,7 @@ def _matmul(op: Op, a: Array, b: Array, *bias: Array) -> list[Array]:
         raise NotInterpretable("an operand is no matrix")
     a = a.swapaxes(-1, -2) if op.params.get("transpose_in0") else a
     b = b.swapaxes(-1, -2) if op.params.get("transpose_in1") else b
-    require(a.shape[-1] == b.shape[-2], f"it cannot multiply {list(a.shape)} by {list(b.shape)}")
-    functions.require_broadcast(a[..., :1, :1], b[..., :1, :1])
-    return [_with_bias(a @ b, bias)]
+    return [_with_bias(functions.matmul(a, b), bias)]
 
 
 def _window(op: Op, size: Sequence[int]) -> windows.Window:
@@ -105,21 +104,23 @@ def _resize_nearest(op: Op, x: Array) -> list[Array]:
 
 
 _STEPS = ("stride", "pad_amount")
-_CONVOLUTION = Rule(_convolution, (2, 3), required=_STEPS, optional=("group", "dilation"))
-_TRANSPOSED = Rule(_transposed_convolution, (2, 3), required=_STEPS, optional=("group", "output_padding"))
-_AVERAGE = Rule(_average_pool, 1, required=("filter_size", *_STEPS), optional=("count_pad_for_edges", "rounding_mode"))
+_CONVOLUTION = Definition(_convolution, (2, 3), required=_STEPS, optional=("group", "dilation"))
+_TRANSPOSED = Definition(_transposed_convolution, (2, 3), required=_STEPS, optional=("group", "output_padding"))
+_AVERAGE = Definition(
+    _average_pool, 1, required=("filter_size", *_STEPS), optional=("count_pad_for_edges", "rounding_mode")
+)
 
 OPS = {
-    "FullyConnected": Rule(_fully_connected, (2, 3), optional=("keep_dims",)),
-    "MatMul": Rule(_matmul, (2, 3), optional=("transpose_in0", "transpose_in1")),
+    "FullyConnected": Definition(_fully_connected, (2, 3), optional=("keep_dims",)),
+    "MatMul": Definition(_matmul, (2, 3), optional=("transpose_in0", "transpose_in1")),
     "Conv2d": _CONVOLUTION,
     "Conv3d": _CONVOLUTION,
-    "DepthWiseConv2d": Rule(_convolution, (2, 3), required=_STEPS, optional=("dilation",)),
+    "DepthWiseConv2d": Definition(_convolution, (2, 3), required=_STEPS, optional=("dilation",)),
     "TransposeConv2d": _TRANSPOSED,
     "TransposeConv3d": _TRANSPOSED,
     "PoolAvg2d": _AVERAGE,
     "PoolAvg3d": _AVERAGE,
-    "PoolMax2d": Rule(_max_pool, 1, required=("filter_size", *_STEPS), optional=("rounding_mode",)),
-    "ResizeBilinear": Rule(_resize_bilinear, 1, optional=("align_corners", "half_pixel_centers")),
-    "ResizeNearestNeighbor": Rule(_resize_nearest, 1, optional=("align_corners", "half_pixel_centers")),
+    "PoolMax2d": Definition(_max_pool, 1, required=("filter_size", *_STEPS), optional=("rounding_mode",)),
+    "ResizeBilinear": Definition(_resize_bilinear, 1, optional=("align_corners", "half_pixel_centers")),
+    "ResizeNearestNeighbor": Definition(_resize_nearest, 1, optional=("align_corners", "half_pixel_centers")),
 }

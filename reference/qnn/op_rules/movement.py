@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from edge_cts.reference.emitted import functions
 from edge_cts.reference.emitted.errors import NotInterpretable, require
 from edge_cts.reference.emitted.graph import Array, Op
-from edge_cts.reference.qnn.op_rules.rule import Rule, as_declared, checked_axis, require_same_type
+from edge_cts.reference.emitted.interpreter import Definition
+from edge_cts.reference.qnn.op_rules.demands import as_declared, checked_axis, require_same_type
 
 PAD_CONSTANT, PAD_SYMMETRIC, PAD_REFLECT, PAD_EDGE = range(4)
 _CHANNEL_FIRST = 1  # the mode CRD: a channel's block lies together. In DCR, the default, a position's channels do
@@ -38,11 +40,7 @@ def _tile(op: Op, x: Array) -> list[Array]:
 
 def _concat(op: Op, *parts: Array) -> list[Array]:
     require_same_type(*op.inputs, *op.outputs)
-    axis = op.params["axis"]
-    require(all(0 <= axis < part.ndim for part in parts), f"axis {axis} is out of range")
-    others = {part.shape[:axis] + part.shape[axis + 1 :] for part in parts}
-    require(len(others) == 1, f"shapes {[list(part.shape) for part in parts]} differ off axis {axis}")
-    return [np.concatenate(parts, axis)]
+    return [functions.concatenate(parts, op.params["axis"])]
 
 
 def _pack(op: Op, *parts: Array) -> list[Array]:
@@ -112,16 +110,16 @@ def _channel_shuffle(op: Op, x: Array) -> list[Array]:
 
 
 OPS = {
-    "ChannelShuffle": Rule(_channel_shuffle, 1, required=("num_groups",), optional=("axis",)),
-    "Concat": Rule(_concat, None, required=("axis",), complete=True),
-    "DepthToSpace": Rule(_depth_to_space, 1, required=("block_size",), optional=("mode",)),
-    "Pack": Rule(_pack, None, required=("axis",)),
-    "Pad": Rule(_pad, 1, required=("scheme", "pad_amount"), optional=("pad_constant_value",)),
-    "Reshape": Rule(_reshape, 1, complete=True),
-    "SpaceToDepth": Rule(_space_to_depth, 1, required=("block_size",), optional=("mode",)),
-    "Split": Rule(_split, 1, None, required=("axis", "split_index")),
-    "StridedSlice": Rule(_strided_slice, 1, required=("ranges",), optional=("shrink_axes",)),
-    "Tile": Rule(_tile, 1, required=("multiples",), complete=True),
-    "Transpose": Rule(_transpose, 1, required=("perm",), complete=True),
-    "UnPack": Rule(_unpack, 1, None, required=("axis",)),
+    "ChannelShuffle": Definition(_channel_shuffle, 1, required=("num_groups",), optional=("axis",)),
+    "Concat": Definition(_concat, None, required=("axis",), complete=True),
+    "DepthToSpace": Definition(_depth_to_space, 1, required=("block_size",), optional=("mode",)),
+    "Pack": Definition(_pack, None, required=("axis",)),
+    "Pad": Definition(_pad, 1, required=("scheme", "pad_amount"), optional=("pad_constant_value",)),
+    "Reshape": Definition(_reshape, 1, complete=True),
+    "SpaceToDepth": Definition(_space_to_depth, 1, required=("block_size",), optional=("mode",)),
+    "Split": Definition(_split, 1, None, required=("axis", "split_index")),
+    "StridedSlice": Definition(_strided_slice, 1, required=("ranges",), optional=("shrink_axes",)),
+    "Tile": Definition(_tile, 1, required=("multiples",), complete=True),
+    "Transpose": Definition(_transpose, 1, required=("perm",), complete=True),
+    "UnPack": Definition(_unpack, 1, None, required=("axis",)),
 }

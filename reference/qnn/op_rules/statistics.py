@@ -7,21 +7,22 @@ import numpy as np
 from edge_cts.reference.emitted import functions
 from edge_cts.reference.emitted.errors import NotInterpretable, require
 from edge_cts.reference.emitted.graph import Array, Op
-from edge_cts.reference.qnn.op_rules.rule import Rule, checked_axes, checked_axis
+from edge_cts.reference.emitted.interpreter import Definition
+from edge_cts.reference.qnn.op_rules.demands import checked_axes, checked_axis
 
 
-def _reduction(function: functions.Function) -> Rule:
+def _reduction(function: functions.Function) -> Definition:
     def compute(op: Op, x: Array) -> list[Array]:
         return [function(x, checked_axes(op, x.ndim), keepdims=bool(op.params.get("keep_dims")))]
 
-    return Rule(compute, 1, required=("axes",), optional=("keep_dims",))
+    return Definition(compute, 1, required=("axes",), optional=("keep_dims",))
 
 
-def _choice(function: functions.Function) -> Rule:
+def _choice(function: functions.Function) -> Definition:
     def compute(op: Op, x: Array) -> list[Array]:
         return [function(x, checked_axis(op, x.ndim), keepdims=bool(op.params.get("keep_dims")))]
 
-    return Rule(compute, 1, required=("axis",), optional=("keep_dims",))
+    return Definition(compute, 1, required=("axis",), optional=("keep_dims",))
 
 
 def _top_k(op: Op, x: Array) -> list[Array]:
@@ -36,11 +37,11 @@ def _cumulative_sum(op: Op, x: Array) -> list[Array]:
     return [sums - x if op.params["exclusive"] else sums]
 
 
-def _along_axis(function: functions.Function) -> Rule:
+def _along_axis(function: functions.Function) -> Definition:
     def compute(op: Op, x: Array) -> list[Array]:
         return [function(x * op.params.get("beta", 1), checked_axis(op, x.ndim, x.ndim - 1))]
 
-    return Rule(compute, 1, optional=("axis", "beta"))
+    return Definition(compute, 1, optional=("axis", "beta"))
 
 
 def _affine(x: Array, operands: Sequence[Array]) -> list[Array]:
@@ -77,13 +78,13 @@ OPS = {
     "ReduceSum": _reduction(np.sum),
     "Argmax": _choice(np.argmax),
     "Argmin": _choice(np.argmin),
-    "TopK": Rule(_top_k, 1, 2, required=("k",), optional=("largest",)),
-    "CumulativeSum": Rule(_cumulative_sum, 1, required=("axis", "exclusive", "reverse")),
+    "TopK": Definition(_top_k, 1, 2, required=("k",), optional=("largest",)),
+    "CumulativeSum": Definition(_cumulative_sum, 1, required=("axis", "exclusive", "reverse")),
     "LogSoftmax": _along_axis(functions.log_softmax),
     "Softmax": _along_axis(functions.softmax),
-    "Batchnorm": Rule(lambda op, x, *operands: _affine(x, operands), (2, 3)),
-    "GroupNorm": Rule(_group_norm, (1, 2, 3), optional=("epsilon", "group")),
-    "InstanceNorm": Rule(_group_norm, (2, 3), optional=("epsilon",)),
-    "LayerNorm": Rule(_layer_norm, (1, 2, 3), required=("axes",), optional=("epsilon",)),
-    "RmsNorm": Rule(_layer_norm, (1, 2, 3), required=("axes",), optional=("epsilon",)),
+    "Batchnorm": Definition(lambda op, x, *operands: _affine(x, operands), (2, 3)),
+    "GroupNorm": Definition(_group_norm, (1, 2, 3), optional=("epsilon", "group")),
+    "InstanceNorm": Definition(_group_norm, (2, 3), optional=("epsilon",)),
+    "LayerNorm": Definition(_layer_norm, (1, 2, 3), required=("axes",), optional=("epsilon",)),
+    "RmsNorm": Definition(_layer_norm, (1, 2, 3), required=("axes",), optional=("epsilon",)),
 }

@@ -7,9 +7,8 @@ from types import MappingProxyType
 from edge_cts.reference.emitted.graph import Array, Shape, Tensor
 from edge_cts.reference.emitted.windows import Window
 from edge_cts.reference.lowerings.op_set import OpSet, Reduction, slid_shape, spread_shape
-from edge_cts.reference.xnnpack import DataType
-from edge_cts.reference.xnnpack.interpreter import MAX_RANK
-from edge_cts.reference.xnnpack.nodes import KEEP_DIMS
+from edge_cts.reference.xnnpack.datatypes import DataType
+from edge_cts.reference.xnnpack.nodes import KEEP_DIMS, MAX_RANK
 
 _MOST_PARTS = 5
 
@@ -116,3 +115,6 @@ def _convolution_params(weights: Array, window: Window) -> dict[str, int]:
     groups, inputs, outputs = weights.shape[2:]
     grouping = {"group_input_channels": inputs, "group_output_channels": outputs, "groups": groups}
     return _window_params(window, "kernel", "subsampling") | grouping
+
+
+OP_SET = XnnpackOps

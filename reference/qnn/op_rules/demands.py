@@ -1,21 +1,9 @@
-"""The form of a rule, and the demands that many ops share."""
+"""The demands that many ops share."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from math import prod
 
 from edge_cts.reference.emitted.errors import require
 from edge_cts.reference.emitted.graph import Array, Op, Tensor
-
-
-@dataclass(frozen=True)
-class Rule:
-    compute: Callable[..., Sequence[Array]]
-    inputs: int | Collection[int] | None  # None for any number but zero
-    outputs: int | None = 1  # None for as many as it computes
-    required: tuple[str, ...] = ()  # parameters
-    optional: tuple[str, ...] = ()
-    complete: bool = False  # QNN has no other parameters, so that one more makes the graph invalid
 
 
 def require_same_type(*tensors: Tensor) -> None:
