@@ -12,14 +12,17 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
-from edge_cts.conformance.suites.const_prop.cases import CASES, FoldCase
+from edge_cts.conformance.suites.constant_propagation import CASES as FOLDINGS
+from edge_cts.conformance.suites.constant_propagation import folding
 from edge_cts.reference.constant_propagation import MAX_GROWTH, FoldError, propagate_constants
 from edge_cts.reference.programs.queries import base_name
 
+CASES = {each.case.id: each for each in FOLDINGS}
+
 
 def export(case):
-    model, inputs = case.build()
-    return torch.export.export(model, (inputs[0],), dynamic_shapes=case.dynamic_shapes())
+    model = case.case.model(seed=0)
+    return torch.export.export(model.module, model.inputs[0], dynamic_shapes=model.dynamic_shapes)
 
 
 def operators(program):
@@ -36,11 +39,11 @@ def snapshot(program):
 
 
 def assert_agrees_with_eager(case, program):
-    model, inputs = case.build()
+    model = case.case.model(seed=0)
     module = copy.deepcopy(program.module())
-    for seed, x in enumerate(inputs):
+    for seed, (x,) in enumerate(model.inputs):
         results = []
-        for callee in (module, model):
+        for callee in (module, model.module):
             torch.manual_seed(seed)
             with torch.no_grad():
                 results.append([value.clone() for value in tree_leaves(callee(x.clone()))])
@@ -116,7 +119,7 @@ def asserts(m, x):
     ]
 )
 def test_left_alone(name, forward, kept, shapes):
-    assert kept in operators(fold_and_verify(FoldCase(name, forward, "", shapes)))
+    assert kept in operators(fold_and_verify(folding(name, forward, "", shapes)))
 
 
 @parameterized.expand(
@@ -129,7 +132,7 @@ def test_left_alone(name, forward, kept, shapes):
     ]
 )
 def test_folded(name, forward, remains):
-    folded = fold_and_verify(FoldCase(name, forward, ""))
+    folded = fold_and_verify(folding(name, forward, ""))
     assert operators(folded) == remains
     assert not folded.state_dict
 
@@ -146,13 +149,13 @@ def test_an_input_called_input_keeps_its_name():
 
 
 def test_the_limit_is_exact():
-    case = FoldCase("limit", lambda m, x: x + torch.ones(4, 4), "")
+    case = folding("limit", lambda m, x: x + torch.ones(4, 4), "")
     assert operators(fold_and_verify(case, max_growth=64)) == ["add"]
     assert operators(fold_and_verify(case, max_growth=63)) == ["ones", "add"]
 
 
 def test_the_limit_is_for_all_folds_and_outlives_saving():
-    case = FoldCase("many", lambda m, x: [x + m.w * factor for factor in range(2, 12)], "", {"w": (1024, 4, 1)})
+    case = folding("many", lambda m, x: [x + m.w * factor for factor in range(2, 12)], "", {"w": (1024, 4, 1)})
     folded = fold_and_verify(case)
     assert size(folded) <= size(export(case)) + MAX_GROWTH
     assert operators(folded).count("mul") == 6
@@ -167,7 +170,7 @@ def test_a_negative_limit_is_refused():
 
 
 def test_a_failing_operator_is_named_and_the_input_is_unchanged():
-    program = export(FoldCase("bad", lambda m, x: x + m.b.abs() + m.w.index_select(0, torch.tensor([9])), ""))
+    program = export(folding("bad", lambda m, x: x + m.b.abs() + m.w.index_select(0, torch.tensor([9])), ""))
     before = snapshot(program)
     with pytest.raises(FoldError, match=r"node 'index_select'.*out of range"):
         propagate_constants(program)
@@ -205,7 +208,7 @@ def generated(recipe):
             values.append(STEPS[name](values[-1 - first % len(values)], values[second % len(values)]))
         return x + values[-2], values[-1].abs()
 
-    return FoldCase("generated", forward, "")
+    return folding("generated", forward, "")
 
 
 @settings(max_examples=40, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from commands import edge_cts, records_in
-from own_precisions import Bfloat16, Bfloat16OffByATenth, SevenBits
+from own_precisions import Bfloat16, Bfloat16OffByATenth, FiveBits
 
 from edge_cts.backends import registry
 from edge_cts.backends.base import Precision
@@ -19,18 +19,18 @@ def outcome(case_id, backend, precision):
     return run_here(Address(case_id).case(), backend, precision)
 
 
-@pytest.mark.parametrize("case_id", ["add/plain", "sigmoid/plain", "chain/conv+batch_norm+relu"])
+@pytest.mark.parametrize("case_id", ["add/plain", "linear/plain", "chain/conv+batch_norm+relu"])
 def test_a_float_precision_of_its_own_is_judged_at_that_type(case_id):
     assert outcome(case_id, Bfloat16(), "brain16").verdict == "pass"
     assert outcome(case_id, Bfloat16OffByATenth(), "brain16").verdict == "wrong-result"
 
 
 def test_a_quantized_precision_of_its_own_is_held_to_its_bits(tmp_path):
-    choice = "--backend", "own_precisions:SevenBits", "--case", "linear/terms_1152", "--results", "r"
-    assert edge_cts(tmp_path, "run", *choice, "--precision", "8A7W").returncode == 0
+    choice = "--backend", "own_precisions:FiveBits", "--case", "linear/terms_1152", "--results", "r"
+    assert edge_cts(tmp_path, "run", *choice, "--precision", "8A5W").returncode == 0
     assert records_in(tmp_path / "r")["linear/terms_1152"]["verdict"] == "pass"
     assert read_results(tmp_path / "r")[1][0].is_quantized
-    boast = outcome("linear/terms_1152", SevenBits(), "boasting")
+    boast = outcome("linear/terms_1152", FiveBits(), "boasting")
     assert (boast.verdict, boast.blame) == ("wrong-result", "quantizer") and "8 bits" in boast.detail
 
 

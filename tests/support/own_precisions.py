@@ -18,13 +18,13 @@ class Bfloat16OffByATenth(Bfloat16):
         return lambda *inputs: [output * 1.1 for output in run(*inputs)]
 
 
-class SevenBits(XnnpackBackend):
+class FiveBits(XnnpackBackend):
     own_precisions = (
-        Precision("8a7w", activation_bits=8, weight_bits=7),
+        Precision("8a5w", activation_bits=8, weight_bits=5),
         Precision("boasting", activation_bits=8, weight_bits=8),
     )
-    precisions = ("8a7w", "boasting")
+    precisions = ("8a5w", "boasting")
 
     def quantizer(self, precision):
-        config = get_symmetric_quantization_config(is_per_channel=True, weight_qmin=-63, weight_qmax=63)
+        config = get_symmetric_quantization_config(is_per_channel=True, weight_qmin=-15, weight_qmax=15)
         return XNNPACKQuantizer().set_global(config)

@@ -56,6 +56,14 @@ class Context:
         yield
         stages.enter(Stage.JUDGE)
 
+    @contextlib.contextmanager
+    def before_the_test(self) -> Iterator[None]:
+        """An assertion that fails here shows a bad case, and says nothing of the implementation."""
+        try:
+            yield
+        except Concluded as ending:
+            self.conclude(Verdict.INVALID, f"before the implementation has run, {ending.outcome.detail}")
+
     def apply(self, rewrite: Callable[[ExportedProgram], Any], program: ExportedProgram) -> ExportedProgram:
         """The pass may change `program` in place."""
         with self.under_test():

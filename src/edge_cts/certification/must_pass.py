@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 
 from edge_cts.certification import superseded
 from edge_cts.certification.definitions import case_digest, digest_of
-from edge_cts.conformance.checks import Check
+from edge_cts.conformance.case import Case
 from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.harness.checks.rules import Check, all_checks
+from edge_cts.conformance.harness.checks.running import run_check
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.sources import CATALOGUE, Address, cases_in
-from edge_cts.conformance.suites import lowerings, pipelines
-from edge_cts.conformance.suites.lowerings.cases import BY_NAME
 from edge_cts.reports.certification.manifest import Manifest
 from edge_cts.reports.certification.outcome import Slot, listing
 from edge_cts.reports.certification.profile import Profile, Requirement
@@ -19,9 +19,8 @@ from edge_cts.reports.records import Record
 
 @functools.cache
 def installed_checks(backend: str) -> dict[Slot, Check]:
-    """Of the suites that watch what an adapter really runs."""
-    checks = (check for suite in (pipelines, lowerings) for check in suite.checks(()) if check.backend == backend)
-    return {Slot(check.id, check.precision, None, check.implementation): check for check in checks}
+    checks = (check for check in all_checks() if check.row.backend == backend)
+    return {Slot(check.row.id, check.row.precision, None, check.implementation): check for check in checks}
 
 
 def installed_definition(requirement: Requirement, backend: str, seed: int) -> str | None:
@@ -42,9 +41,8 @@ def address_of(requirement: Requirement, seed: int) -> Address:
 
 
 def _check_digest(check: Check, seed: int) -> str:
-    if of_a_pass := pipelines.CASES.get(check.id):
-        return digest_of([case_digest(of_a_pass.case, seed), of_a_pass.flow])
-    return case_digest(BY_NAME[check.id.removeprefix(f"lowerings/{check.backend}/")], seed)
+    case = check.row.case
+    return case_digest(case, seed) if isinstance(case, Case) else digest_of([case_digest(case.case, seed), case.flow])
 
 
 def refuse_if_changed(manifest: Manifest, profiles: Iterable[Profile]) -> None:
@@ -62,7 +60,7 @@ def refuse_if_changed(manifest: Manifest, profiles: Iterable[Profile]) -> None:
 def run_slot(runner: Runner, backend: str, required: Mapping[Slot, Requirement], slot: Slot) -> Record:
     requirement = required[slot]
     if slot.implementation:
-        record = runner.run_check(installed_checks(backend)[slot._replace(id=requirement.id)])
+        record = run_check(runner, installed_checks(backend)[slot._replace(id=requirement.id)])
     else:
         address = address_of(requirement, runner.settings.seed)
         record = runner.run(address, backend, requirement.precision, str(slot.target))
