@@ -1,26 +1,21 @@
-"""Whether a failure goes away when XNNPACK's partitioner is kept from claiming what the reference refuses.
+"""Whether a failure goes away when the partitioner is kept from claiming what its reference refuses.
 
 This runs in a child process.
 """
 
 import contextlib
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
-from unittest.mock import patch
 
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from edge_cts.backends.base import Backend
+from edge_cts.backends.inspection.partitioner_inspector import Claims
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.harness import pipeline, stages
 from edge_cts.conformance.harness.outcome import Outcome
-from edge_cts.reference.xnnpack_partitioner import NO_RULE, PartitionError, constraints, partition
-from edge_cts.reference.xnnpack_partitioner.claims import NOTHING_TO_GO_WITH
-
-# No limits of XNNPACK: here the reference does not know the operator, or steps around a faulty pass or builder.
-_NO_LIMIT = {NO_RULE, NOTHING_TO_GO_WITH, constraints.EXACT_GELU.reason, constraints.NOT_CHANNELS_LAST.reason}
 
 
 class _NothingWithheld(BaseException):
@@ -29,55 +24,34 @@ class _NothingWithheld(BaseException):
 
 def without_overclaims(case: Case, backend: Backend, precision: str, seed: int) -> Outcome | None:
     """None if there are none. The fact `withheld` holds the reason for each, and outlives a failure."""
-    if not hasattr(backend, "partitioners"):
+    if (inspector := backend.inspector().partitioner) is None:
         return None
-    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from edge_cts.backends.edge_graph import operator_name, to_aten
 
-    partitioners: Any = None
-    with contextlib.suppress(NotImplementedError):
-        partitioners = list(backend.partitioners(precision))
-    if not partitioners or len(partitioners) > 1 or not isinstance(partitioners[0], XnnpackPartitioner):
-        return None
-    _Restraint(partitioners[0])
-    with patch.object(backend, "partitioners", lambda _: partitioners), contextlib.suppress(_NothingWithheld):
-        return pipeline.run_here(case, backend, precision, seed)
-    return None
+    withheld: dict[str, None] = {}
 
+    def refusals(partitioner: Any, program: ExportedProgram) -> Mapping[str, str]:
+        with stages.judging():
+            return inspector.refusals(partitioner, to_aten(program))
 
-class _Restraint:
-    """Adds the reference's refusals to the constraints of a partitioner's own rules."""
-
-    def __init__(self, partitioner: Any) -> None:
-        self._withheld: dict[str, None] = {}
-        self._known: tuple[ExportedProgram, Mapping[str, str]] | None = None
-        for config in partitioner.target_partitioner_configs.values():
-            config.check_constraints = partial(self._check, config.check_constraints)
-        partitioner.partition = partial(self._partition, partitioner.partition)
-
-    def _check(self, own_check: Any, node: Node, program: ExportedProgram) -> bool:
-        from edge_cts.backends.edge_graph import operator_name
-
-        if not own_check(node, program):
-            return False
-        reason = self._refusals(program).get(node.name, NO_RULE)
-        if reason in _NO_LIMIT:
+    def allows(
+        refusals_in: Callable[[ExportedProgram], Mapping[str, str]], node: Node, program: ExportedProgram
+    ) -> bool:
+        reason = refusals_in(program).get(node.name)
+        if reason is None or not inspector.is_limit(reason):
             return True
-        self._withheld[f"{operator_name(node)}, though {reason}"] = None
-        stages.note(withheld=list(self._withheld))
+        withheld[f"{operator_name(node)}, though {reason}"] = None
+        stages.note(withheld=list(withheld))
         return False
 
-    def _partition(self, own_partition: Any, program: ExportedProgram) -> Any:
-        result = own_partition(program)
-        if not self._withheld:
+    def stop_unless_withheld(claims: Claims) -> None:
+        if claims.partitioner is partitioners[-1] and not withheld:
             raise _NothingWithheld
-        return result
 
-    def _refusals(self, program: ExportedProgram) -> Mapping[str, str]:
-        from edge_cts.backends.edge_graph import to_aten
-
-        if self._known is None or self._known[0] is not program:
-            try:
-                self._known = program, partition(to_aten(program)).refusals
-            except PartitionError:
-                self._known = program, {}
-        return self._known[1]
+    with contextlib.suppress(_NothingWithheld), contextlib.ExitStack() as stack:
+        partitioners = stack.enter_context(inspector.watching(backend, precision, stop_unless_withheld))
+        for partitioner in partitioners:
+            refusals_in = cache(partial(refusals, partitioner))
+            stack.enter_context(inspector.restrained(partitioner, partial(allows, refusals_in)))
+        return pipeline.run_here(case, backend, precision, seed) if partitioners else None
+    return None

@@ -55,6 +55,17 @@ def drops_writes(graph, supported, settings):
     fuse(graph, supported, settings)
 
 
+def slightly_off(graph, supported, settings):
+    """Scales what is last computed by 1.0001."""
+    last = [value for node in graph.nodes() for value in node.outputs() if graphs.is_tensor(value)][-1]
+    reader = last.uses()[-1].user
+    factor = graphs.constant_before(reader, graph, 1.0001)
+    reader.replaceInputWith(
+        last, graphs.insert_before(reader, graph, "aten::mul", [last, factor], [last.type()]).output()
+    )
+    fuse(graph, supported, settings)
+
+
 def does_nothing(graph, supported, settings):
     pass
 

@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from edge_cts.conformance.suites.glow_fuser.generate import random_program
-from edge_cts.conformance.suites.glow_fuser.judge import judge
-from edge_cts.conformance.suites.glow_fuser.programs import FuserProgram, recordings
+from edge_cts.conformance.suites.glow_fuser.programs import recorded_program
 from edge_cts.reference.glow import (
     GROUP_KIND,
     SUPPORTED_KINDS,
@@ -22,7 +21,7 @@ def scripted(body, prelude=""):
 
 
 def recorded(name):
-    return FuserProgram.from_record(recordings()[name])
+    return recorded_program(name)
 
 
 def groups(graph, kind=GROUP_KIND):
@@ -60,12 +59,6 @@ def test_effects_that_schemas_or_torchs_passes_miss_are_preserved(name, unsuppor
     expected = behaviour(graph)
     fuse(graph, lambda node: node.kind() != unsupported)
     torch.testing.assert_close(behaviour(unfuse(graph)), expected)
-
-
-@pytest.mark.parametrize("seed", [*range(30), 100, 181, 313, 391, 457])  # the last five trip torch's DCE or removal
-def test_random_programs_conform(seed):
-    outcome = judge(random_program(seed), "edge_cts.reference.glow:fuse")
-    assert outcome.verdict == "pass", outcome.detail
 
 
 def test_it_is_deterministic():

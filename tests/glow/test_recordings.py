@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from edge_cts.conformance.suites.glow_fuser.judge import judge
-from edge_cts.conformance.suites.glow_fuser.programs import FuserProgram, recordings
+from edge_cts.conformance.suites.glow_fuser.programs import recorded_program, recordings
 from edge_cts.reference.glow import GROUP_KIND, fuse
 
 # Records that Glow got right, but on which the reference forms other groups. docs/glow.md gives the reasons.
@@ -37,7 +36,7 @@ def describe(group):
 @pytest.mark.parametrize("name", [name for name, record in recordings().items() if record["semantics"] == "same"])
 def test_it_forms_the_recorded_groups(name):
     record = recordings()[name]
-    program = FuserProgram.from_record(record)
+    program = recorded_program(name)
     graph = program.graph()
     fuse(graph, program.supported, program.settings)
     groups = [describe(group) for group in graph.findAllNodes(GROUP_KIND)]
@@ -47,9 +46,3 @@ def test_it_forms_the_recorded_groups(name):
     assert groups == record["result"]["groups"]
     if not re.search(r"aten::\w+_\(", program.ir):
         assert [node.kind() for node in operators(graph)] == record["result"]["order"]
-
-
-@pytest.mark.parametrize("name", recordings())
-def test_it_preserves_the_program_even_where_glow_did_not(name):
-    outcome = judge(FuserProgram.from_record(recordings()[name]), "edge_cts.reference.glow:fuse")
-    assert outcome.verdict == "pass", outcome.detail

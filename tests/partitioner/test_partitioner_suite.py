@@ -4,21 +4,18 @@ import sys
 import types
 
 import pytest
+from checks import checks, outcome
 from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
 from executorch.backends.xnnpack.partition.config.generic_node_configs import AddConfig, NegConfig
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from parameterized import parameterized
 
-from edge_cts.conformance.suites.partitioner import checks
-from edge_cts.conformance.suites.partitioner.cases import CASES
-from edge_cts.conformance.suites.partitioner.judging import check
-from edge_cts.conformance.suites.partitioner.spec import PREFIX
+from edge_cts.backends.xnnpack import XnnpackBackend
+from edge_cts.backends.xnnpack_partitioning import ATEN_NAMES
 from edge_cts.reference.xnnpack_partitioner import RULES
 
-# The edge dialect's own names for two ATen operators.
-DIM_ORDER = {"_clone_dim_order.default": "clone.default", "_to_dim_order_copy.default": "_to_copy.default"}
 ROWS = {op.partition(".")[2]: rule for op, rule in RULES.items()}
-CONFIGS = [(DIM_ORDER.get(config.target_name, config.target_name), config) for config in ALL_PARTITIONER_CONFIGS]
+CONFIGS = [(ATEN_NAMES.get(config.target_name, config.target_name), config) for config in ALL_PARTITIONER_CONFIGS]
 
 
 @parameterized.expand(CONFIGS)
@@ -63,6 +60,12 @@ def planted(monkeypatch):
     monkeypatch.setitem(sys.modules, "planted", module)
 
 
+def outcome_of(implementation, name, **how):
+    named = checks("partitioner", "--partitioner", implementation)
+    (check,) = [check for check in named if check.row.id == f"passes/partitioner/{name}"]
+    return outcome(check, **how)
+
+
 @parameterized.expand(
     [
         ("reference", "abs/crossed", "pass", ""),
@@ -75,17 +78,30 @@ def planted(monkeypatch):
         ("planted:deaf", "linear/per_op", "wrong-result", "merged several operators"),
         ("planted:deaf", "abs/only_dynamic", "wrong-result", "precisions is enabled"),
         ("planted:scattered", "abs/side_by_side", "declined", "2 partitions, where 1 would do"),
+        ("planted:not_a_partitioner", "add/plain", "lowering-error", "an ExecuTorch Partitioner, and gave int"),
     ]
 )
 def test_verdict(implementation, name, verdict, detail):
-    outcome = check(CASES[PREFIX + name], implementation)
-    assert (outcome.verdict, detail in outcome.detail) == (verdict, True), outcome.detail
+    found = outcome_of(implementation, name)
+    assert (found.verdict, detail in found.detail) == (verdict, True), found.detail
 
 
-def test_something_that_is_no_partitioner_gets_a_clear_error():
-    with pytest.raises(TypeError, match="must give an ExecuTorch Partitioner, and gave int"):
-        check(CASES[PREFIX + "add/plain"], "planted:not_a_partitioner")
+def test_the_seed_changes_the_data():
+    first, again, other = (outcome_of("planted:greedy", "add/alpha", seed=seed).detail for seed in (0, 0, 1))
+    assert first == again != other
+
+
+def test_the_case_is_lowered_by_the_runs_adapter_which_is_left_as_it_was():
+    class Refusing(XnnpackBackend):
+        def to_edge(self, *arguments):
+            raise ValueError(f"lowered with {self.options}")
+
+    backend = Refusing({"soc": "mine"})
+    assert "lowered with {'soc': 'mine'}" in outcome_of("reference", "add/plain", backend=backend).detail
+    assert vars(backend).keys().isdisjoint({"export", "quantizer", "partitioners"})
 
 
 def test_a_users_partitioner_takes_the_place_of_the_built_in_ones():
-    assert [(c.id, c.implementation) for c in checks(["vendor:Mine"])] == [(id, "vendor:Mine") for id in CASES]
+    ids = dict.fromkeys(check.row.id for check in checks("partitioner"))
+    found = checks("partitioner", "--partitioner", "vendor:Mine")
+    assert [(check.row.id, check.implementation) for check in found] == [(id, "vendor:Mine") for id in ids]

@@ -1,4 +1,4 @@
-"""Seeded programs that mix dtypes and ranks across branches, loops, lists, calls and in-place changes of rank.
+"""Numbered random programs that mix dtypes and ranks across branches, loops, lists, calls and in-place changes of rank.
 
 Every size is 1, so all shapes broadcast, and every statement is one that eager PyTorch accepts for any dtype.
 """
@@ -8,8 +8,8 @@ import itertools
 import numpy as np
 import torch
 
-from edge_cts.conformance.suites.dtype_propagation.judge import Trial
 from edge_cts.conformance.suites.dtype_propagation.operators import DTYPES
+from edge_cts.conformance.suites.dtype_propagation.trials import Trial
 from edge_cts.reference.torchscript import api
 
 _VARIABLES = ("a", "b", "c", "d")
@@ -49,9 +49,9 @@ _STATEMENTS = (
 )
 
 
-def random_source(seed: int) -> str:
-    random = np.random.default_rng([seed, 1])
-    plain = seed % 3 == 2  # one result a statement and no control flow, which even a modest pass accepts
+def random_source(number: int) -> str:
+    random = np.random.default_rng([number, 1])
+    plain = number % 3 == 2  # one result a statement and no control flow, which even a modest pass accepts
     statements = [text for text in _STATEMENTS if not (plain and "{u}" in text)]
 
     places = itertools.count()  # each branch and loop has a choice of its own, so every path can be taken
@@ -77,9 +77,10 @@ def random_source(seed: int) -> str:
     return _HELPER + "\n    ".join(["def forward(a, b, c, d, choices: List[int]):", *body]) + "\n"
 
 
-def random_trial(seed: int) -> Trial:
-    random = np.random.default_rng([seed, 2])
+def random_trials(number: int, seed: int) -> list[Trial]:
+    """The number decides the program, and the seed its inputs' dtypes and ranks and the paths that are taken."""
+    random = np.random.default_rng([number, 2, seed])
     tensors = [torch.ones([1] * random.integers(3), dtype=DTYPES[random.integers(len(DTYPES))]) for _ in _VARIABLES]
-    source = random_source(seed)
+    source = random_source(number)
     paths = {tuple(random.integers(4, size=source.count("choices[")).tolist()) for _ in range(_PATHS)}
-    return Trial(api.script(source), [[*tensors, list(path)] for path in sorted(paths)])
+    return [Trial(api.script(source), [[*tensors, list(path)] for path in sorted(paths)])]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
-from edge_cts.conformance.suites.dtype_propagation.judge import Trial
+from edge_cts.conformance.suites.dtype_propagation.trials import Trial
 from edge_cts.reference.torchscript import api
 
 DTYPES = (
@@ -84,13 +84,14 @@ PROGRAMS = {
 _NEEDS_SIZES = frozenset({"add_after_squeeze_"})
 
 
-def operator_trials(name: str, dtypes: tuple[torch.dtype, ...] = DTYPES) -> Iterator[Trial]:
+def operator_trials(name: str, seed: int) -> Iterator[Trial]:
     *statements, result = PROGRAMS[name].split("; ")
     binary = re.search(r"\by\b", PROGRAMS[name]) is not None
     header = f"def forward({'x, y' if binary else 'x'}):"
     graph = api.script("\n    ".join([header, *statements, f"return {result}"]) + "\n")
     size = 1 if name in _NEEDS_SIZES else 2
+    value = 1 + seed / (2 * seed + 1)  # under 1.5, so that it is an index and a divisor in every dtype
     for ranks in _RANK_PAIRS if binary else [(rank,) for rank in _RANKS]:
-        for chosen in itertools.product(dtypes, repeat=len(ranks)):
-            inputs = [torch.ones([size] * rank, dtype=dtype) for rank, dtype in zip(ranks, chosen, strict=True)]
+        for chosen in itertools.product(DTYPES, repeat=len(ranks)):
+            inputs = [torch.full([size] * rank, value, dtype=dtype) for rank, dtype in zip(ranks, chosen, strict=True)]
             yield Trial(graph, [inputs], with_sizes=name in _NEEDS_SIZES)

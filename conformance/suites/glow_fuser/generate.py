@@ -1,4 +1,4 @@
-"""Seeded random programs with views, in-place operators, lists and control flow.
+"""Numbered random programs with views, in-place operators, lists and control flow.
 
 Every tensor is 4 x 4, and every operator is continuous and grows its input little, so any mix runs and stays finite.
 """
@@ -18,8 +18,8 @@ _BINARY = ("mul", "maximum", "minimum")
 _IN_PLACE = ("relu_", "tanh_", "sigmoid_", "neg_", "sin_")
 
 
-def random_program(seed: int, operations: int | None = None, *, in_place: bool = True) -> FuserProgram:
-    random = np.random.default_rng([seed, 4])
+def random_program(number: int, operations: int | None = None, *, in_place: bool = True) -> FuserProgram:
+    random = np.random.default_rng([number, 4])
     writer = _Writer(random, in_place)
     scope = ["%x", "%y"]
     writer.block(scope, operations or int(random.integers(6, 28)), depth=0)
@@ -42,7 +42,7 @@ def random_program(seed: int, operations: int | None = None, *, in_place: bool =
         enable_remove_mutation=bool(random.random() < 0.5),
     )
     return FuserProgram(
-        name=f"seed_{seed}",
+        name=f"seed_{number}",
         ir="\n".join([header, *writer.lines, f"  return ({result})", ""]),
         inputs=[{"type": "Tensor", "shape": [4, 4], "dtype": "float32"}] * 2 + [{"type": "bool", "value": True}] * 2,
         supported=[kind for kind in kinds if random.random() < share],

@@ -30,19 +30,14 @@ class FuserProgram:
     settings: FuserSettings
     custom_ops: Sequence[str] = ()
 
-    @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> "FuserProgram":
-        settings = FuserSettings(**record["settings"])
-        return cls(record["name"], record["ir"], record["inputs"], record["supported"], settings, record["custom_ops"])
-
     def graph(self) -> Graph:
         for schema in self.custom_ops:
             api.register_operator(schema, _CUSTOM_OPS[schema.partition("(")[0]])
         return api.parse(self.ir)
 
-    def arguments(self, trial: int) -> list[Any]:
+    def arguments(self, trial: int, seed: int = 0) -> list[Any]:
         """Fresh inputs. Trial 0 has the stated flags, and the bits of a later trial's number flip them."""
-        random = np.random.default_rng([zlib.crc32(self.name.encode()), trial])
+        random = np.random.default_rng([zlib.crc32(self.name.encode()), trial, seed])
         arguments, flips = [], trial
         for spec in self.inputs:
             if spec["type"] == "Tensor":
@@ -61,3 +56,9 @@ def recordings() -> dict[str, dict[str, Any]]:
     """What Glow's C++ fuser made of each recorded program. docs/glow.md gives the fields."""
     lines = files(__package__).joinpath("recorded.jsonl").read_text(encoding="utf-8").splitlines()
     return {record["name"]: record for record in map(json.loads, lines)}
+
+
+def recorded_program(name: str) -> FuserProgram:
+    record = recordings()[name]
+    settings = FuserSettings(**record["settings"])
+    return FuserProgram(name, record["ir"], record["inputs"], record["supported"], settings, record["custom_ops"])

@@ -15,7 +15,7 @@ from torchao.quantization.pt2e.quantizer import (
 )
 from torchao.utils import unwrap_tensor_subclass
 
-from edge_cts.conformance.suites.partitioner.spec import Scheme
+from edge_cts.conformance.suites.partitioner.rows import Scheme
 from edge_cts.reference.programs.queries import is_bookkeeping
 
 _ACTIVATIONS = {
@@ -24,14 +24,16 @@ _ACTIVATIONS = {
 }
 
 
-def affine_linear(weight: torch.Tensor, inputs: tuple[Any, ...]) -> ExportedProgram:
+def affine_linear(module: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[ExportedProgram, GraphModule]:
     """A linear as torchao's `quantize_` leaves it: inputs quantized by token, and 4-bit weights by group."""
+    weight = next(module.parameters())
     layer = torch.nn.Linear(weight.shape[1], weight.shape[0], bias=False)
     layer.weight = torch.nn.Parameter(weight.detach().clone())
     model = torch.nn.Sequential(layer).eval()
     int4 = torch.int4  # type: ignore[attr-defined]
     quantize_(model, Int8DynamicActivationIntxWeightConfig(weight_dtype=int4, weight_granularity=PerGroup(32)))
-    return torch.export.export(unwrap_tensor_subclass(model), inputs)
+    program = torch.export.export(unwrap_tensor_subclass(model), inputs)
+    return program, program.module(check_guards=False)
 
 
 class SchemeQuantizer(Quantizer):  # type: ignore[misc]

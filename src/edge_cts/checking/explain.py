@@ -1,6 +1,6 @@
-"""Says what XNNPACK left on the CPU, and why.
+"""Says what a backend left on the CPU, and why.
 
-Which nodes were taken is read from the real partitioner. The reasons are the reference's.
+Which nodes were taken is read from the real partitioners. The reasons are the reference's.
 """
 
 from collections import defaultdict
@@ -8,65 +8,84 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import torch
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
-from torch.export import ExportedProgram
 from torch.fx import Node
 
-from edge_cts.conformance.suites.partitioner.observer import Comparison, Observer, StopLowering, origin_of
-from edge_cts.conformance.suites.partitioner.spec import Options
+from edge_cts.backends.base import Backend, ExportSetting
+from edge_cts.backends.inspection.partitioner_inspector import Claims, PartitionerInspector
+from edge_cts.conformance.case import Case
+from edge_cts.conformance.harness.preparation import at_precision
 from edge_cts.reference.programs.queries import is_bookkeeping, is_quantize_or_dequantize, module_path
 
-__all__ = ["explain"]
-
-_LOST = "the reference would take it, and ExecuTorch's partitioner did not: a lost opportunity"
+_LOST = "the reference would take it, and the real partitioner did not: a lost opportunity"
+_NESTED = "the partitioner does not look into nested graphs, so all that is in them stays too"
 _NAMES_SHOWN = 3
 
 
-def explain(program: ExportedProgram, precision: str) -> str:
-    """`program` is the ATen program that the adapter lowers, quantized already at a quantized precision."""
-    seen = _partition(program)
-    operators = [node for node in seen.calls if _is_operator(node)]
-    counted = [node for node in operators if not is_quantize_or_dequantize(str(node.target))]
-    taken = sum(node.name in seen.taken for node in counted)
-    total, partitions = _count(len(counted), "operator"), _count(len(seen.partitions), "partition")
-    lines = [f"XNNPACK at {precision} took {taken} of {total}, in {partitions}."]
-
-    if left := [(_why_left(node, seen), node) for node in operators if node.name not in seen.taken]:
-        lines += ["On the CPU, by reason:", *_grouped(left)]
-    else:
-        lines.append("Nothing stayed on the CPU.")
-    if risky := [(seen.reference.refusals[node.name], node) for node in seen.over_claimed if _is_operator(node)]:
-        lines += ["Taken, though the reference refuses them; they may fail or compute wrongly:", *_grouped(risky)]
-    return "\n".join(lines)
+class _Enough(BaseException):
+    """The rest of the lowering may well fail, and that is when an explanation is wanted."""
 
 
-def _partition(program: ExportedProgram) -> Comparison:
-    seen: list[Comparison] = []
+def explain(case: Case, backend: Backend, precision: str, seed: int) -> str:
+    """This runs in a child process."""
+    if (inspector := backend.inspector().partitioner) is None:
+        return f"No explanation: {type(backend).__name__}.inspector() has no part for the partitioner."
+    seen: list[Claims] = []
 
-    def note(comparison: Comparison) -> None:
-        seen.append(comparison)
-        raise StopLowering  # The rest of the lowering may well fail, and that is when an explanation is wanted.
+    def note(claims: Claims) -> None:
+        seen.append(claims)
+        if claims.partitioner is watched[-1]:
+            raise _Enough
 
-    observer = Observer(XnnpackPartitioner(), Options(), note)
-    with suppress(StopLowering):
-        to_edge_transform_and_lower(
-            program, partitioner=[observer], compile_config=EdgeCompileConfig(_check_ir_validity=False)
-        )
-    return seen[0]
+    model = at_precision(case.model(seed), backend, precision)
+    settings = (model.settings or frozenset()) | {ExportSetting.NO_VERIFIER}
+    with suppress(_Enough), backend.with_settings(settings), inspector.watching(backend, precision, note) as watched:
+        backend.lower(model.module, model.inputs[0], model.dynamic_shapes, precision)
+    if not seen:
+        return f"No explanation: {type(backend).__name__} lowers without the partitioners that its inspector watches."
+    return "\n".join(_lines(inspector, seen, precision))
+
+
+def _lines(inspector: PartitionerInspector, seen: list[Claims], precision: str) -> Iterator[str]:
+    taken = [node for claims in seen for node in claims.calls if node.name in claims.taken and _is_operator(node)]
+    left = list(_left_with_reasons(inspector, seen[-1]))
+    share = f"{_computing(taken)} of {_count(_computing([*taken, *(node for _, node in left)]), 'operator')}"
+    partitions = _count(sum(len(claims.partitions) for claims in seen), "partition")
+    yield f"{inspector.name} at {precision} took {share}, in {partitions}."
+    yield "On the CPU, by reason:" if left else "Nothing stayed on the CPU."
+    yield from _grouped(left)
+
+    risky = []
+    for claims in seen:
+        refusals = inspector.refusals(claims.partitioner, claims.program)
+        risky += [(refusals[node.name], node) for node in claims.taken_despite(refusals) if _is_operator(node)]
+    if risky:
+        yield "Taken, though the reference refuses them; they may fail or compute wrongly:"
+        yield from _grouped(risky)
+
+
+def _left_with_reasons(inspector: PartitionerInspector, claims: Claims) -> Iterator[tuple[str, Node]]:
+    refusals = inspector.refusals(claims.partitioner, claims.program)
+    refusals_of_origins = inspector.refusals(claims.partitioner, claims.undecomposed)
+    for node in claims.calls:
+        if node.name in claims.taken or not _is_operator(node):
+            continue
+        op, name = claims.origin_of(node) or (str(node.target), node.name)
+        if op != str(node.target):
+            yield f"part of {op}, which was decomposed: {refusals_of_origins.get(name, _LOST)}", node
+        elif isinstance(node.target, torch._ops.HigherOrderOperator):
+            yield _NESTED, node
+        else:
+            yield refusals.get(node.name, _LOST), node
 
 
 def _is_operator(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OperatorBase) and not is_bookkeeping(str(node.target))
+    """The call of a delegate that an earlier partitioner has made is none."""
+    op = str(node.target)
+    return isinstance(node.target, torch._ops.OperatorBase) and not (is_bookkeeping(op) or "call_delegate" in op)
 
 
-def _why_left(node: Node, seen: Comparison) -> str:
-    origin = origin_of(node)
-    if origin is not None and origin.op != str(node.target):
-        return f"part of {origin.op}, which was decomposed: {origin.refusal or _LOST}"
-    if isinstance(node.target, torch._ops.HigherOrderOperator):
-        return "the partitioner does not look into nested graphs, so all that is in them stays too"
-    return seen.reference.refusals.get(node.name, _LOST)
+def _computing(nodes: Iterable[Node]) -> int:
+    return sum(not is_quantize_or_dequantize(str(node.target)) for node in nodes)
 
 
 def _grouped(entries: Iterable[tuple[str, Node]]) -> Iterator[str]:
