@@ -4,10 +4,9 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from edge_cts.reports.records import Record, Setup
-from edge_cts.reports.runs import Run, UnreadableResults, read_results
+from edge_cts.reports.runs import RUN_FILE, Options, Run, UnreadableResults, read_results
 
 
 def merge_results(folders: Sequence[Path]) -> tuple[Run, list[Record]]:
@@ -15,7 +14,7 @@ def merge_results(folders: Sequence[Path]) -> tuple[Run, list[Record]]:
     runs: list[Run] = []
     records: list[Record] = []
     origin: dict[object, Path] = {}
-    options: dict[Setup, list[dict[str, Any]]] = defaultdict(list)
+    options: dict[Setup, list[Options]] = defaultdict(list)
     for folder in folders:
         run, own = read_results(folder)
         for earlier, other in zip(folders, runs, strict=False):
@@ -46,6 +45,12 @@ def merge_results(folders: Sequence[Path]) -> tuple[Run, list[Record]]:
     merged.started = min(run.started for run in runs)
     merged.options.pop("shard", None)
     return merged, records
+
+
+def shards_in(folder: Path) -> list[Path]:
+    """The folder itself if it holds a run, and else those of its folders that do."""
+    inner = [] if (folder / RUN_FILE).exists() else sorted(path.parent for path in folder.glob(f"*/{RUN_FILE}"))
+    return inner or [folder]
 
 
 def _refuse_if_unlike(both: str, first: Run, second: Run) -> None:

@@ -6,7 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError
+from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError, with_config
+from typing_extensions import TypedDict  # before Python 3.12, pydantic takes no other
 
 from edge_cts.reference.precision import Precision, precision_named
 from edge_cts.reports.records import Record, Setup
@@ -55,10 +56,53 @@ class TargetInfo(BaseModel):
     emulated: bool = False
     emulator: str = ""
     allowances: list[str] = []
+    runner: str = ""  # a digest of the files of --runner
+
+
+@with_config(ConfigDict(extra="allow"))
+class Options(TypedDict, total=False):
+    """What was asked. Each command stores the options that it has."""
+
+    level: str
+    keyword: str
+    narrowed: list[str]  # pytest's other ways of leaving tests out
+    shard: str | None
+    pack: bool
+    models: list[str]
+    case: list[str]
+    cases: list[str]
+    backend: list[str]
+    precision: list[str]
+    target: list[str]
+    threads: int | list[int]
+    effort: dict[str, Any]  # what `bench` spends on each contender
+    fuzz_minutes: float
+    certify: dict[str, Any]  # the claim
+    profiles: list[str]
+    build: dict[str, str]  # digests of the certified adapter and of its packages
+    backend_options: dict[str, str]
+
+
+@with_config(ConfigDict(extra="allow"))
+class Machine(TypedDict, total=False):
+    system: str
+    architecture: str
+    instruction_set: str
+    cores: int | None
+    memory_gb: int
+    workers: dict[str, dict[str, Any]]  # the machine, targets and sources of each remote one
+
+
+class FuzzProgress(BaseModel):
+    """Where `fuzz --resume` goes on."""
+
+    graphs: int = 0
+    seconds: float = 0
+    known: list[tuple[str, ...]] = []  # what tells each saved failure from the others
 
 
 class Run(BaseModel):
-    """run.json. docs/results.md describes each field."""
+    """run.json. docs/lookup/results.md describes each field."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -67,32 +111,30 @@ class Run(BaseModel):
     started: datetime
     complete: bool = False  # false if it was interrupted or killed
     seed: int
-    options: dict[str, Any] = {}
+    options: Options = {}
     versions: dict[str, str] = {}
-    machine: dict[str, Any] = {}
+    machine: Machine = {}
     backends: dict[str, BackendInfo] = {}
     targets: dict[str, TargetInfo] = {}
     not_run: dict[str, str] = {}  # a backend, or a pair that does not fit, and why
     record_count: int | None = None  # set when the run ends, so that lost lines show
     known_defects: dict[str, dict[str, str]] = {}  # by backend and cause, the summary of each that a record names
+    conditions: dict[str, Any] = {}  # what may differ between shards, but not after --resume
+    sources: dict[str, str] = {}  # digests of what the user's models and cases are made from
+    fuzz_progress: FuzzProgress | None = None
 
     # What reading and merging found out. It is never stored.
     _warnings: list[str] = PrivateAttr(default_factory=list)
-    _merged_options: dict[Setup, list[dict[str, Any]]] = PrivateAttr(default_factory=dict)
+    _merged_options: dict[Setup, list[Options]] = PrivateAttr(default_factory=dict)
 
     @property
     def warnings(self) -> list[str]:
         return self._warnings
 
     @property
-    def merged_options(self) -> dict[Setup, list[dict[str, Any]]]:
+    def merged_options(self) -> dict[Setup, list[Options]]:
         """For merged runs, the options of each one that executed cases on a setup."""
         return self._merged_options
-
-    def describe(self, backends: dict[str, BackendInfo], not_run: dict[str, str]) -> None:
-        self.backends, self.not_run = backends, not_run
-        for info in backends.values():
-            self.versions |= info.versions
 
 
 class UnreadableResults(Exception):

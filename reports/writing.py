@@ -30,7 +30,7 @@ class ResultsWriter:
         """`earlier` holds the records that were read from the folder, if the run continues them."""
         self.folder, self.run = folder, run
         self.records = list(earlier or ())
-        self._earlier = {key_of(record): record for record in self.records}
+        self._earlier = set(map(key_of, self.records))
         folder.mkdir(parents=True, exist_ok=True)
         refuse_if_taken(folder)
         if earlier is None:
@@ -47,17 +47,9 @@ class ResultsWriter:
             self._release()
             raise
 
-    def earlier(
-        self,
-        case_id: str,
-        backend: str,
-        precision: str | None,
-        target: str | None,
-        kind: Kind = "execution",
-        implementation: str | None = None,
-    ) -> Record | None:
-        """What the run had recorded before it was interrupted."""
-        return self._earlier.get((case_id, kind, backend, precision, target, implementation))
+    def has(self, case_id: str, backend: str, precision: str | None, target: str | None) -> bool:
+        """Whether the run had executed the case before it was interrupted."""
+        return (case_id, "execution", backend, precision, target, None) in self._earlier
 
     def append(self, record: Record) -> None:
         try:
@@ -104,14 +96,10 @@ def holding(folder: Path) -> Iterator[None]:
 
 def refuse_if_taken(folder: Path) -> None:
     """By a live run, or by someone else's file under a name that a run needs."""
-    refuse_if_running(folder)
-    for name, kind in _OF_EVERY_RUN.items():
-        own_files.refuse_unless_replaceable(folder / name, kind)
-
-
-def refuse_if_running(folder: Path) -> None:
     with contextlib.suppress(OSError), (folder / RECORDS_FILE).open("r+b") as file:
         _lock(file, folder)
+    for name, kind in _OF_EVERY_RUN.items():
+        own_files.refuse_unless_replaceable(folder / name, kind)
 
 
 def _lock(file: BinaryIO | int, folder: Path) -> None:

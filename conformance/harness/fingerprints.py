@@ -20,7 +20,6 @@ from edge_cts.conformance.case import Model
 from edge_cts.conformance.errors import SuiteError
 from edge_cts.conformance.harness import dependencies, stages
 from edge_cts.conformance.harness.isolation import ForkServer, Job, Reply
-from edge_cts.conformance.harness.resuming import file_digest
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
 from edge_cts.conformance.harness.sources import Address
@@ -40,6 +39,11 @@ def fingerprints(runner: Runner, backend: str, groups: Iterable[Sequence[Address
     for name, digest in sorted(found):
         by_name[name].append(digest)
     return {name: hashlib.sha256(" ".join(own).encode()).hexdigest()[:16] for name, own in by_name.items()}
+
+
+def file_digest(path: Path | str) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _probe(runner: Runner, backend: str, addresses: Sequence[Address]) -> set[tuple[str, str]]:

@@ -1,18 +1,22 @@
-"""Turns the --backend, --precision, --target, --runner and --backend-option of any command into what is run."""
+"""Turns the options of any command into settings, and into what is run."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from edge_cts.backends.base import Unavailable
 from edge_cts.backends.registry import all_built_in, known_backends, spelled
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.devices import named_target
+from edge_cts.conformance.harness.isolation import Limits
 from edge_cts.conformance.harness.runner import Runner
-from edge_cts.conformance.harness.settings import HOST
+from edge_cts.conformance.harness.settings import HOST, Settings
 from edge_cts.reference.precision import PRECISIONS
-from edge_cts.reports.runs import BackendInfo, Run, TargetInfo
+from edge_cts.reports.runs import BackendInfo, Options, TargetInfo
+
+Names = Sequence[str] | str | None  # an option that takes only one name gives a str
 
 
 @dataclass(frozen=True)
@@ -20,15 +24,66 @@ class Selection:
     backends: dict[str, BackendInfo]
     pairs: list[tuple[str, str]]  # backend and precision
     not_run: dict[str, str]  # what is left out, and why
-    targets: dict[str, TargetInfo] = field(default_factory=dict)
-    triples: list[tuple[str, str, str]] = field(default_factory=list)  # each pair, with each target that it fits
+    targets: dict[str, TargetInfo]
+    triples: list[tuple[str, str, str]]  # each pair, with each target that it fits
 
     def targets_of(self, backend: str) -> list[str]:
         return list(dict.fromkeys(target for name, _, target in self.triples if name == backend))
 
-    def describe(self, run: Run) -> None:
-        run.describe(dict(self.backends), dict(self.not_run))
-        run.targets = dict(self.targets)
+
+@dataclass(frozen=True)
+class Request:
+    """What the options that commands share ask for."""
+
+    backends: Sequence[str]
+    precisions: Sequence[str]
+    targets: Sequence[str]
+    settings: Settings
+    results: Path | None = None
+    resume: bool = False
+
+    @property
+    def options(self) -> Options:
+        return {"backend": list(self.backends), "precision": list(self.precisions), "target": list(self.targets)}
+
+    def select(self, runner: Runner) -> Selection:
+        return select(runner, self.backends, self.precisions, self.targets)
+
+
+def parse_request(
+    *,
+    backend: Names = None,
+    precision: Names = None,
+    target: Names = None,
+    runner: Sequence[str] | None = None,
+    backend_option: Sequence[str] | None = None,
+    seed: int = 0,
+    case_timeout: float = Limits.seconds,
+    case_memory: int = Limits.megabytes,
+    in_process: bool = False,
+    save_failures: Path | None = None,
+    after_pass: str | None = None,
+    no_cache: bool = True,
+    results: Path | None = None,
+    resume: bool = False,
+    **_of_one_command: object,
+) -> Request:
+    """Takes all of a command's options by name. A default is for the commands that lack that option."""
+    backends = list(dict.fromkeys(map(spelled, _names("--backend", backend))))
+    precisions = list(dict.fromkeys(map(str.lower, _names("--precision", precision))))
+    targets = _names("--target", target)
+    check_names(backends, precisions, targets)
+    settings = Settings(
+        seed=seed,
+        backend_options=parse_backend_options(backend_option),
+        limits=Limits(case_timeout, case_memory),
+        in_process=in_process,
+        save_failures=save_failures,
+        after_pass=after_pass,
+        use_cache=not no_cache,
+        runners=parse_runners(runner, targets),
+    )
+    return Request(backends, precisions, targets, settings, results, resume)
 
 
 def split_commas(values: Iterable[str] | None) -> list[str]:
@@ -36,14 +91,12 @@ def split_commas(values: Iterable[str] | None) -> list[str]:
     return list(dict.fromkeys(word.strip() for value in values or () for word in value.split(",") if word.strip()))
 
 
-def parse_backends(values: Iterable[str] | None) -> list[str]:
-    """In any letter case."""
-    return list(dict.fromkeys(map(spelled, split_commas(values))))
-
-
-def parse_precisions(values: Iterable[str] | None) -> list[str]:
-    """In any letter case."""
-    return split_commas(value.lower() for value in values or ())
+def _names(option: str, given: Names) -> list[str]:
+    if not isinstance(given, str):
+        return split_commas(given)
+    if len(names := split_commas([given])) != 1:
+        raise UsageError(f"{option} takes one name here, not {given!r}")
+    return names
 
 
 def parse_backend_options(values: Iterable[str] | None) -> dict[str, str]:
@@ -72,6 +125,13 @@ def parse_runners(values: Iterable[str] | None, targets: Sequence[str]) -> dict[
         raise UsageError("--runner is given more than once; say which target each is for, as --runner TARGET=PATH")
     paths = {target: path for path in shared for target in devices} | own
     return {target: Path(path).expanduser() for target, path in paths.items()}
+
+
+def parse_shard(text: str | None) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text or "1/1")
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/4, not {text!r}")
+    return int(match[1]), int(match[2])
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -17,6 +17,7 @@ from torch.export import ExportedProgram
 from edge_cts.backends.base import ExportSetting
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.errors import UsageError, first_line
+from edge_cts.conformance.models.hugging_face import load_pretrained
 from edge_cts.conformance.models.inputs import BadInputs, arguments_of, from_module, from_program
 from edge_cts.conformance.models.prequantized import register_quantized_operators
 
@@ -27,8 +28,6 @@ def model_case(model: str) -> Case:
     """Only the name is examined here. The file is code, and is read in a child process."""
     tags = frozenset({"model"})
     if model.startswith(HUGGING_FACE):
-        from edge_cts.conformance.models.hugging_face import load_pretrained
-
         return Case(model, functools.partial(load_pretrained, model.removeprefix(HUGGING_FACE)), tags=tags)
     path = Path(model)
     if not path.is_file():

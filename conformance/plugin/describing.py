@@ -1,4 +1,4 @@
-"""What run.json says of a pytest run's options."""
+"""What run.json says of a pytest run."""
 
 import inspect
 import sys
@@ -7,13 +7,42 @@ from typing import Any
 
 import pytest
 
-from edge_cts.conformance.harness.resuming import file_digest
+from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.harness.fingerprints import file_digest, fingerprints
+from edge_cts.conformance.harness.recording import new_run
+from edge_cts.conformance.harness.runner import Runner
+from edge_cts.conformance.harness.selection import Request, Selection
 from edge_cts.conformance.harness.sources import Address, cases_in
 from edge_cts.conformance.plugin.plan import Plan
 from edge_cts.conformance.plugin.workers import suite_modules
+from edge_cts.reports.runs import Options, Run
 
 
-def narrowings(config: pytest.Config) -> list[str]:
+def described_run(config: pytest.Config, request: Request, plan: Plan, selection: Selection, runner: Runner) -> Run:
+    options: Options = {
+        "level": plan.level,
+        "keyword": config.option.keyword,
+        "narrowed": _narrowings(config),
+        "shard": config.option.shard,
+        "pack": plan.pack,
+        "case": list(plan.only),
+        "cases": list(plan.own_modules),
+        "threads": config.option.threads,
+    }
+    run = new_run(request.settings, selection, options | request.options)
+    run.conditions |= _conditions(config, plan)
+    run.sources = fingerprints(runner, selection.pairs[0][0], [_own_cases(plan)])
+    return run
+
+
+def refuse_if_outdated(earlier: Run, folder: Path) -> None:
+    """The checks in test_passes heeded neither the seed nor every backend option, so their records do not count."""
+    if "test_passes" in earlier.conditions.get("tests", ()):
+        why = "an earlier release began it, whose checks of passes and lowerings differ"
+        raise UsageError(f"cannot resume {folder}: {why}. Finish it with that release, or start anew without --resume")
+
+
+def _narrowings(config: pytest.Config) -> list[str]:
     """pytest's ways of leaving tests out, other than -k."""
     option = vars(config.option)
     found = [f"-m {option['markexpr']}"] if option.get("markexpr") else []
@@ -25,13 +54,13 @@ def narrowings(config: pytest.Config) -> list[str]:
     ]
 
 
-def own_cases(plan: Plan) -> list[Address]:
+def _own_cases(plan: Plan) -> list[Address]:
     """Those of --cases that the run may hold."""
     found = (Address(case_id, module) for module in plan.own_modules for case_id in cases_in(module))
     return [address for address in found if not plan.only or address.id in plan.only]
 
 
-def conditions(config: pytest.Config, plan: Plan) -> dict[str, Any]:
+def _conditions(config: pytest.Config, plan: Plan) -> dict[str, Any]:
     """What decides verdicts beyond the run's options, which may differ between shards but not after --resume."""
     option = config.option
     modules = {name: sys.modules[Path(name).stem if name.endswith(".py") else name] for name in plan.own_modules}

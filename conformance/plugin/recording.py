@@ -5,22 +5,22 @@ import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import pytest
 from rich.console import Console
 
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.harness import resuming
-from edge_cts.conformance.harness.settings import ensure_folder
+from edge_cts.conformance.harness.recording import Recording, ensure_folder, reserved
+from edge_cts.conformance.harness.resuming import differences
 from edge_cts.conformance.known_defects.expectations import draft_expectations, no_longer_failing
+from edge_cts.conformance.plugin.describing import refuse_if_outdated
 from edge_cts.conformance.plugin.session import EARLIER, REFUSAL, SuiteSession
 from edge_cts.conformance.plugin.workers import has_remote_workers, make_arguments_portable
 from edge_cts.reports.full_disk import full_disk
-from edge_cts.reports.html import write_html
 from edge_cts.reports.own_files import PYTEST_JUNIT, CannotWrite, refuse_unless_replaceable
 from edge_cts.reports.records import Record
-from edge_cts.reports.runs import REPORT_FILE, Run
+from edge_cts.reports.runs import Run
 from edge_cts.reports.status import Status, gaps, not_proven, status_of
 from edge_cts.reports.terminal import print_summary
 from edge_cts.reports.writing import ResultsWriter, key_of
@@ -30,11 +30,12 @@ _OF_THE_MACHINE = frozenset({"targets", "sources"})  # remote workers may differ
 
 
 class Recorder:
+    _recording: Recording  # once the session has started
+
     def __init__(self, session: SuiteSession) -> None:
         self.session, self.option = session, session.config.option
         self.writer: ResultsWriter | None = None
         self._remote = has_remote_workers(session.config)
-        self._earlier_run: Run | None = None
         self._lost_a_case = False
         self._ran_a_test = False
         self._write_error: str | None = None
@@ -50,12 +51,12 @@ class Recorder:
                 refuse_unless_replaceable(Path(os.path.expandvars(junit)).expanduser(), PYTEST_JUNIT)
             if draft and draft.exists():
                 raise UsageError(f"--write-expectations: {draft} exists; name a new file, or remove it")
-            held.enter_context(resuming.reserved(self.option.results, self.option.resume))
-            if self.option.resume and (earlier := resuming.earlier_results(self.option.results)):
-                self._earlier_run = earlier[0]
-                self.session.earlier = {key_of(record): record for record in earlier[1]}
-            for folder in filter(None, (self.option.save_failures, draft and draft.parent)):
-                ensure_folder(folder)
+            self._recording = held.enter_context(reserved(self.session.request))
+            if earlier := self._recording.earlier_run:
+                refuse_if_outdated(earlier, self._recording.folder)
+            self.session.earlier = {key_of(record): record for record in self._recording.earlier_records}
+            if draft:
+                ensure_folder(draft.parent)
             if self._remote:  # this machine then needs neither the backends nor the targets
                 make_arguments_portable(self.session.config)
             else:
@@ -63,9 +64,9 @@ class Recorder:
 
     def _try_the_selection(self) -> None:
         session = self.session
-        if self._earlier_run:
-            resuming.refuse_if_changed(self.option.results, self._earlier_run, session.run)
-        elif session.backends or session.plan.precisions or session.plan.targets or self.option.backend_option:
+        if self._recording.earlier_run:
+            self._recording.refuse_if_changed(session.run)
+        elif any(session.request.options.values()) or self.option.backend_option:
             _ = session.selection
         if getattr(self.option, "dist", "no") != "no":
             session.runner.close()  # the workers start their own
@@ -78,7 +79,7 @@ class Recorder:
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         self._lost_a_case |= error is not None
         if refusal := getattr(node, "workeroutput", {}).get(REFUSAL):
-            _refuse(f"worker {_worker_name(node)}: {refusal}")
+            pytest.exit(f"worker {_worker_name(node)}: {refusal}", Status.ERROR)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         worker = _worker_name(report.node) if self._remote and hasattr(report, "node") else None
@@ -102,12 +103,12 @@ class Recorder:
     def _admit(self, run: Run, worker: str | None) -> None:
         """Each worker describes the run with its first record or error."""
         own = {"machine": dict(run.machine), "targets": run.model_dump(mode="json")["targets"]}
-        own |= {"sources": sources} if (sources := getattr(run, "sources", None)) else {}
+        own |= {"sources": run.sources} if run.sources else {}
         if self.writer is None:
-            if worker and self._earlier_run:
-                run.targets, run.machine = self._earlier_run.targets, self._earlier_run.machine
-            self.writer = resuming.open_results(self.option.results, run, self.option.resume)
-        elif worker and (unlike := resuming.differences(self.writer.run, run, _OF_THE_MACHINE)):
+            if worker and (earlier := self._recording.earlier_run):
+                run.targets, run.machine = earlier.targets, earlier.machine
+            self.writer = self._recording.open(run)
+        elif worker and (unlike := differences(self.writer.run, run, _OF_THE_MACHINE)):
             raise UsageError(f"worker {worker} is unlike the one before it: {unlike}")
         if worker:
             if self.writer.run.machine.setdefault("workers", {}).setdefault(worker, own) != own:
@@ -126,14 +127,13 @@ class Recorder:
                 run.known_defects.setdefault(defect.backend, {}).setdefault(defect.cause, defect.summary)
         ran_to_the_end = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not session.shouldfail
         try:
-            self.writer.close(complete=ran_to_the_end and not self._lost_a_case)
-            write_html(self.writer.folder / REPORT_FILE, run, records)
+            self._recording.close(complete=ran_to_the_end and not self._lost_a_case)
             if self.option.write_expectations:
                 _write_new(self.option.write_expectations, draft_expectations(records))
         except CannotWrite as error:
             if not self._write_error:
                 self._write_error = str(error)
-                _refuse(str(error))
+                pytest.exit(str(error), Status.ERROR)
 
     def conclusion(self, exitstatus: int) -> tuple[Status, str]:
         """What `edge-cts run` makes of pytest's status, and its last line."""
@@ -164,7 +164,7 @@ class Recorder:
         if not run.complete:
             again = shlex.join(["--resume", "--results", str(self.writer.folder)])
             terminalreporter.write_line(f"To continue it, repeat the command with {again}")
-        terminalreporter.write_line(f"Report: {self.writer.folder / REPORT_FILE}")
+        terminalreporter.write_line(f"Report: {self._recording.report}")
 
 
 def _worker_name(node: Any) -> str:
@@ -185,12 +185,8 @@ def _refusing() -> Iterator[None]:
     try:
         yield
     except (UsageError, CannotWrite) as error:
-        _refuse(str(error))
+        pytest.exit(str(error), Status.ERROR)
     except Exception as error:
         if why := full_disk(error):
-            _refuse(why)
+            pytest.exit(why, Status.ERROR)
         raise
-
-
-def _refuse(message: str) -> NoReturn:
-    pytest.exit(message, returncode=2)

@@ -12,27 +12,14 @@ from edge_cts.conformance.errors import SuiteError, UsageError
 from edge_cts.conformance.harness.checks.rules import Check, checks_of, is_rule
 from edge_cts.conformance.harness.checks.running import run_check
 from edge_cts.conformance.harness.devices import TargetLost
-from edge_cts.conformance.harness.fingerprints import fingerprints
-from edge_cts.conformance.harness.isolation import Limits
 from edge_cts.conformance.harness.latency.measuring import measure_one
 from edge_cts.conformance.harness.latency.timing import Timing
-from edge_cts.conformance.harness.resuming import add_conditions, add_fields
 from edge_cts.conformance.harness.runner import Runner
-from edge_cts.conformance.harness.selection import (
-    Selection,
-    check_names,
-    parse_backend_options,
-    parse_backends,
-    parse_precisions,
-    parse_runners,
-    select,
-    split_commas,
-)
-from edge_cts.conformance.harness.settings import Settings, new_run
+from edge_cts.conformance.harness.selection import Selection, parse_request, parse_shard, split_commas
 from edge_cts.conformance.known_defects.expectations import KnownDefect, read_expectations, shipped_defects
 from edge_cts.conformance.plugin.collecting import CHECK, items_of, module_of
-from edge_cts.conformance.plugin.describing import conditions, narrowings, own_cases
-from edge_cts.conformance.plugin.plan import Execution, Plan, parse_shard
+from edge_cts.conformance.plugin.describing import described_run
+from edge_cts.conformance.plugin.plan import Execution, Plan
 from edge_cts.conformance.suites import OPTIONS
 from edge_cts.reports.full_disk import full_disk
 from edge_cts.reports.records import Kind, Record, Verdict
@@ -49,31 +36,19 @@ _PARAMETERS = ("execution", "timed_execution")
 class SuiteSession:
     def __init__(self, config: pytest.Config) -> None:
         self.config, option = config, config.option
-        self.backends, precisions = parse_backends(option.backend), parse_precisions(option.precision)
-        targets = split_commas(option.target)
-        check_names(self.backends, precisions, targets)
+        self.request = parse_request(**vars(option))
         if option.threads < 1:
             raise UsageError("--threads must be at least 1")
-        self.runner = Runner(
-            Settings(
-                seed=option.seed,
-                backend_options=parse_backend_options(option.backend_option),
-                limits=Limits(option.case_timeout, option.case_memory),
-                in_process=option.in_process,
-                save_failures=option.save_failures,
-                use_cache=not option.no_cache,
-                runners=parse_runners(option.runner, targets),
-            )
-        )
+        self.runner = Runner(self.request.settings)
         config.add_cleanup(self.runner.close)
         self.plan = Plan(
             level=option.level,
             only=split_commas(option.case),
             own_modules=split_commas(option.cases),
-            precisions=precisions,
+            precisions=self.request.precisions,
             implementations={name: split_commas(config.getoption(name)) for name in OPTIONS},
             pack=not (option.no_pack or option.in_process),
-            targets=targets,
+            targets=self.request.targets,
         )
         self.plan.validate()
         self.shard = parse_shard(option.shard)
@@ -95,22 +70,14 @@ class SuiteSession:
     def selection(self) -> Selection:
         """Starts the backends, so a run that holds no conformance test never asks for it."""
         try:
-            return select(self.runner, self.backends, self.plan.precisions, self.plan.targets)
+            return self.request.select(self.runner)
         except UsageError as error:
             getattr(self.config, "workeroutput", {})[REFUSAL] = str(error)
             pytest.exit(str(error), returncode=2)
 
     @cached_property
     def run(self) -> Run:
-        option, selection = self.config.option, self.selection
-        options = {"level": option.level, "keyword": option.keyword, "shard": option.shard, "pack": self.plan.pack}
-        options |= {"backend": self.backends, "precision": self.plan.precisions, "case": self.plan.only}
-        options |= {"target": self.plan.targets, "narrowed": narrowings(self.config)}
-        run = new_run(self.runner.settings, options | {"cases": self.plan.own_modules, "threads": option.threads})
-        selection.describe(run)
-        add_conditions(run, conditions(self.config, self.plan))
-        add_fields(run, sources=fingerprints(self.runner, selection.pairs[0][0], [own_cases(self.plan)]))
-        return run
+        return described_run(self.config, self.request, self.plan, self.selection, self.runner)
 
     def defects_for(self, run: Run) -> list[KnownDefect]:
         return [defect for defect in (*self.own_defects, *shipped_defects()) if defect.holds_for(run.versions)]

@@ -1,4 +1,4 @@
-"""The edge-cts command. docs/running.md has its exit statuses."""
+"""The edge-cts command. docs/lookup/commands.md has its exit statuses."""
 
 import io
 import os
@@ -12,6 +12,7 @@ from edge_cts.commands import bench, certify, check, compare, doctor, fuzz, lowe
 from edge_cts.conformance.errors import SuiteError, UsageError
 from edge_cts.reports.full_disk import full_disk
 from edge_cts.reports.own_files import CannotWrite
+from edge_cts.reports.runs import UnreadableResults
 from edge_cts.reports.text import printable
 
 app = typer.Typer(
@@ -53,7 +54,7 @@ def main() -> None:
 
 
 def _message(error: Exception) -> str:
-    if isinstance(error, UsageError | CannotWrite):
+    if isinstance(error, UsageError | CannotWrite | UnreadableResults):
         return str(error)
     text = str(error) if isinstance(error, SuiteError) else "\n" + "".join(traceback.format_exception(error)).rstrip()
     return full_disk(error) or f"the suite's own code failed, which says nothing of the backend: {text}"

@@ -1,7 +1,5 @@
 """`edge-cts doctor`: what can run here, shown by running it."""
 
-from collections.abc import Sequence
-
 from rich.console import Console
 
 from edge_cts.backends.base import Platform, Unavailable
@@ -11,7 +9,8 @@ from edge_cts.backends.targets.machines import installed
 from edge_cts.backends.targets.target import QEMU_CPUS, find_qemu
 from edge_cts.conformance.harness.devices import TargetLost
 from edge_cts.conformance.harness.runner import Runner
-from edge_cts.conformance.harness.settings import HOST, Settings
+from edge_cts.conformance.harness.selection import Request
+from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.harness.sources import Address
 from edge_cts.reports.records import Verdict
 from edge_cts.reports.terminal import plain
@@ -20,10 +19,11 @@ _PROOFS = "linear/plain", "chain/conv+relu", "add/plain"  # the first that it do
 _FINE, _FAILS, _UNAVAILABLE = 0, 1, 2
 
 
-def examine(settings: Settings, backends: Sequence[str], targets: Sequence[str]) -> int:
+def examine(request: Request) -> int:
     """Gives the exit status. What is unavailable counts only if it was named."""
     console, statuses = Console(soft_wrap=True), [_FINE]
-    with Runner(settings) as runner:
+    backends, targets = request.backends, request.targets
+    with Runner(request.settings) as runner:
         reached = [target for target in targets or [HOST] if _reaches(console, runner, target)]
         statuses += [_UNAVAILABLE] if len(reached) < len(targets) else []
         names = list(backends or known_backends()) if reached else []

@@ -6,16 +6,16 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
-from results import call
+from results import call, store
 
 from edge_cts.backends import registry
 from edge_cts.benchmarking import bench
-from edge_cts.checking import model_check
+from edge_cts.checking import model_check, reading
 from edge_cts.conformance.errors import SuiteError
 from edge_cts.conformance.harness import sources
 from edge_cts.conformance.harness.fingerprints import fingerprints
 from edge_cts.conformance.harness.runner import Runner
-from edge_cts.conformance.harness.selection import parse_backends
+from edge_cts.conformance.harness.selection import parse_request
 from edge_cts.conformance.harness.settings import Settings
 from edge_cts.conformance.harness.sources import Address
 from edge_cts.fuzzing.search import Fuzzer
@@ -41,7 +41,7 @@ def build():
 def edge_cts(tmp_path, monkeypatch, capfd):
     """In this process, and without the child that takes fingerprints, which has tests of its own below."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(model_check, "fingerprints", lambda *_: {})
+    monkeypatch.setattr(reading, "fingerprints", lambda *_: {})
     for name, body in {"good": "x.relu()", "other": "x + 1", "branching": "x if x.sum() > 0 else -x"}.items():
         (tmp_path / f"{name}.py").write_text(MODEL.format(body))
     return lambda *words: call(capfd, *words)
@@ -107,7 +107,7 @@ def test_our_own_error_makes_a_search_incomplete(edge_cts, tmp_path, monkeypatch
     def fail(*_):
         raise SuiteError(TRACE)
 
-    monkeypatch.setattr(Fuzzer, "accepted_layers", lambda *_: ["relu"])
+    monkeypatch.setattr("edge_cts.fuzzing.search.accepted_layers", lambda *_: ["relu"])
     monkeypatch.setitem(registry._BUILT_IN, "npu", "interpreting:Interpreting")
     monkeypatch.setattr(Fuzzer, "examine", fail)
     monkeypatch.setattr("edge_cts.fuzzing.search.Runner", lambda _: Runner(Settings(in_process=True)))
@@ -142,8 +142,16 @@ def test_junitxml_does_not_replace_a_model(edge_cts, tmp_path):
     assert "def build" in (tmp_path / "good.py").read_text()
 
 
+def test_a_run_with_the_checks_of_an_earlier_release_is_not_resumed(edge_cts, tmp_path):
+    store(tmp_path / "r", [], complete=False, conditions={"tests": ["test_execution", "test_passes"]})
+    result = edge_cts("run", *HERE, "--case", "relu/plain", "--resume")
+    (line,) = result.err.splitlines()
+    assert result.status == 2 and "an earlier release began it" in line
+
+
 def test_only_registered_names_lose_their_case():
-    assert parse_backends(["XNNPACK,xnnpack", "Qnn", "My.Module:Class"]) == ["xnnpack", "qnn", "My.Module:Class"]
+    request = parse_request(backend=["XNNPACK,xnnpack", "Qnn", "My.Module:Class"])
+    assert request.backends == ["xnnpack", "qnn", "My.Module:Class"]
 
 
 USES_FILES = """

@@ -4,6 +4,7 @@ import pytest
 from interpreting import Interpreting
 from user_models import lowered, model_file, outcome
 
+from edge_cts.conformance.diagnosis.capture import capture
 from edge_cts.conformance.errors import UsageError, first_line
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter, describe
 from edge_cts.conformance.harness.export_settings import settings_named_in, with_needed_settings
@@ -11,7 +12,6 @@ from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.pipeline import run_here
 from edge_cts.conformance.harness.preparation import prepare
 from edge_cts.conformance.harness.undefined_state import undefined_reads
-from edge_cts.conformance.models.sketches.capture import capture
 from edge_cts.conformance.models.sketches.source import model_file as written
 from edge_cts.conformance.operands import State, X, case
 from edge_cts.reports.records import Verdict

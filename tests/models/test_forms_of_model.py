@@ -9,10 +9,10 @@ from user_models import address_of, lowered, model_file, outcome
 
 from edge_cts.backends.base import Inexpressible
 from edge_cts.backends.xnnpack import XnnpackBackend
+from edge_cts.conformance.diagnosis.capture import capture
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.harness.preparation import as_checked, at_precision, call_module
-from edge_cts.conformance.models.sketches.capture import capture
 from edge_cts.conformance.models.sketches.source import model_file as written
 
 X, Y = "torch.randn(4)", "torch.randn(4)"

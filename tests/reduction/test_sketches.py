@@ -7,9 +7,10 @@ from interpreting import Interpreting
 from torch.utils._pytree import tree_leaves
 
 from edge_cts.conformance.case import Case, Model
+from edge_cts.conformance.diagnosis.capture import capture
 from edge_cts.conformance.models.files import model_case
 from edge_cts.conformance.models.sketches import edits
-from edge_cts.conformance.models.sketches.capture import NotWritable, capture
+from edge_cts.conformance.models.sketches.reading import NotWritable
 from edge_cts.conformance.models.sketches.source import model_file, tensors_path
 from edge_cts.conformance.operands import Dynamic, State, W, X, case
 from edge_cts.reduction.search import shrink

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import pickle
-import random
 import shutil
 import sys
 from collections import Counter
@@ -13,19 +12,19 @@ import psutil
 import pytest
 import stored
 from remote import SERIAL, stand_in_adb
-from rich.console import Console
 
 from edge_cts.backends.base import Platform
 from edge_cts.backends.targets import building
 from edge_cts.cli import app
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.harness.resuming import open_results
+from edge_cts.conformance.harness.recording import reserved
 from edge_cts.conformance.harness.runner import Runner
-from edge_cts.conformance.harness.selection import select
+from edge_cts.conformance.harness.selection import parse_request, select
 from edge_cts.conformance.harness.settings import Settings
 from edge_cts.conformance.harness.sources import Address
+from edge_cts.conformance.models.sketches.source import model_file
 from edge_cts.fuzzing import search
-from edge_cts.fuzzing.graphs import random_graph
+from edge_cts.reports.own_files import CannotWrite
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import Run, read_results
 from edge_cts.reports.writing import ResultsWriter
@@ -151,27 +150,31 @@ def test_doctor_exits_2_for_a_target_that_it_cannot_reach(edge_cts, sshd):
     assert "Connection refused" in output and f"-p {sshd.port} 127.0.0.1 true" in output
 
 
-def test_a_resumed_search_goes_on_with_the_next_graph_and_keeps_its_findings(tmp_path):
-    class Interrupted(search.Fuzzer):
-        def examine(self, graph, target):
-            seen.append(graph)
-            self.known.add((str(self.tried),))
-            if len(seen) % 3 == 0:
-                raise KeyboardInterrupt
-            return record(f"graph_{self.tried}")
+def test_a_resumed_search_goes_on_with_the_next_graph_and_keeps_its_findings(tmp_path, monkeypatch):
+    def examine(fuzzer, trials, sketch, address):
+        seen.append((address.id, model_file(sketch).text))
+        if len(seen) % 3 == 0:
+            raise KeyboardInterrupt
+        fuzzer._progress.known.append((address.id,))
+        return record(address.id)
 
-    seen, layers = [], ["relu", "gelu", "conv"]
+    seen = []
+    monkeypatch.setattr(search, "accepted_layers", lambda _: ["relu", "gelu", "conv"])
+    monkeypatch.setattr(search.Fuzzer, "examine", examine)
     for resume in (False, True):
-        writer = open_results(tmp_path, new_run(), resume)
-        fuzzer = Interrupted(Runner(Settings()), "b", "fp32", tmp_path, tmp_path)
+        request = parse_request(backend="interpreting:Interpreting", in_process=True, results=tmp_path, resume=resume)
         with pytest.raises(KeyboardInterrupt):
-            search._search(fuzzer, layers, ["host"], 600, writer, Console())
-        writer.close(complete=False)
-    rng = random.Random(0)
-    graphs = [random_graph(rng, layers) for _ in range(5)]
-    assert seen == [*graphs[:3], *graphs[2:]]
-    assert [each.id for each in read_results(tmp_path)[1]] == [f"graph_{n}" for n in (1, 2, 3, 4)]
-    assert len(fuzzer.known) == 5
+            search.search(request, 10, None)
+    assert seen[2] == seen[3] and len({text for _, text in seen}) == 5
+    run, records = read_results(tmp_path)
+    assert [each.id for each in records] == [id for (id,) in run.fuzz_progress.known] == [f"graph_{n}" for n in "1234"]
+    assert not run.complete
+
+
+@contextlib.contextmanager
+def resumed(folder, run):
+    with reserved(parse_request(results=folder, resume=True)) as recording, recording.writing(run) as writer:
+        yield writer
 
 
 def new_run(**fields):
@@ -187,15 +190,14 @@ def test_resume_keeps_every_whole_record_wherever_the_file_was_cut(tmp_path, cut
     writer = ResultsWriter(tmp_path, new_run())
     for name in "ab":
         writer.append(record(name))
-    with pytest.raises(UsageError, match="still writing"):
-        open_results(tmp_path, new_run(), resume=True)
+    with pytest.raises(CannotWrite, match="still writing"), resumed(tmp_path, new_run()):
+        pass
     writer.close(complete=False)
     content = (tmp_path / "results.jsonl").read_bytes()
     (tmp_path / "results.jsonl").write_bytes(content[: len(content) - cut])
-    writer = open_results(tmp_path, new_run(), resume=True)
-    assert [name for name in "abc" if writer.earlier(name, "b", "fp32", "host")] == list(kept)
-    writer.append(record("c"))
-    writer.close(complete=True)
+    with resumed(tmp_path, new_run()) as writer:
+        assert [name for name in "abc" if writer.has(name, "b", "fp32", "host")] == list(kept)
+        writer.append(record("c"))
     run, records = read_results(tmp_path)
     assert (run.complete, [each.id for each in records]) == (True, [*kept, "c"])
 
@@ -211,13 +213,14 @@ def test_resume_keeps_every_whole_record_wherever_the_file_was_cut(tmp_path, cut
 def test_resume_refuses_another_version_or_machine(tmp_path, changed, words):
     first = {"versions": {"executorch": "1.5.1"}, "targets": {"ssh://board": {"cpu": "A53"}}}
     ResultsWriter(tmp_path, new_run(**first)).close(complete=False)
-    with pytest.raises(UsageError, match=words):
-        open_results(tmp_path, new_run(**first | changed), resume=True)
+    with pytest.raises(UsageError, match=words), resumed(tmp_path, new_run(**first | changed)):
+        pass
 
 
 def test_resume_needs_a_folder_and_starts_one_that_has_no_record_yet(tmp_path):
     for folder, words in ((None, "needs --results DIR"), (tmp_path / "typo", "no folder")):
-        with pytest.raises(UsageError, match=words):
-            open_results(folder, new_run(), resume=True)
-    open_results(tmp_path, new_run(), resume=True).close(complete=True)
+        with pytest.raises(UsageError, match=words), resumed(folder, new_run()):
+            pass
+    with resumed(tmp_path, new_run()):
+        pass
     assert json.loads((tmp_path / "run.json").read_text())["complete"]

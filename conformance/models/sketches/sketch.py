@@ -72,7 +72,7 @@ class Step:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Subgraph:
     """A function that is an argument, such as a branch of torch.cond. It is kept or dropped whole."""
 
     name: str
@@ -94,6 +94,7 @@ class Sketch:
     outputs: tuple[Any, ...]
     calls: int
     settings: tuple[str, ...] = ()  # of export, which the written model states
+    other_inputs: bool = False  # whether `check` is to add calls of its own
 
     @cached_property
     def operators(self) -> list[Step]:
@@ -172,8 +173,8 @@ def names_in(arguments: Any) -> list[str]:
     return list(dict.fromkeys(leaf.name for leaf in tree_leaves(arguments) if isinstance(leaf, Ref)))
 
 
-def blocks_in(steps: Sequence[Step]) -> list[Block]:
-    return [leaf for step in steps for leaf in tree_leaves((step.args, step.kwargs)) if isinstance(leaf, Block)]
+def subgraphs_in(steps: Sequence[Step]) -> list[Subgraph]:
+    return [leaf for step in steps for leaf in tree_leaves((step.args, step.kwargs)) if isinstance(leaf, Subgraph)]
 
 
 def layout_of(tensor: torch.Tensor) -> torch.memory_format:

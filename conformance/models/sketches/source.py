@@ -16,7 +16,7 @@ import torch
 
 from edge_cts.backends.base import FOR_STATE
 from edge_cts.conformance.models.prequantized import LIBRARIES
-from edge_cts.conformance.models.sketches.sketch import Block, Ref, Sketch, Source, Step, blocks_in, layout_of
+from edge_cts.conformance.models.sketches.sketch import Ref, Sketch, Source, Step, Subgraph, layout_of, subgraphs_in
 
 _SPELLED_OUT = 2048  # numbers that a file may hold; with more, its larger tensors go into a file beside it
 _SMALL = 8
@@ -56,7 +56,7 @@ def model_file(sketch: Sketch, notes: Sequence[str] = (), script: str = "") -> M
     data = _Data(sketch)
     calls = [_tuple([data.tensor(x, call) for x in sketch.inputs], 1) for call in range(sketch.calls)]
     parts = [
-        *(line for block in blocks_in(sketch.steps) for line in _functions(block)),
+        *(line for subgraph in subgraphs_in(sketch.steps) for line in _functions(subgraph)),
         _model(sketch, data),
         f"def build():\n    torch.manual_seed(0)\n    return Model().eval(), {calls[0]}",
     ]
@@ -64,7 +64,8 @@ def model_file(sketch: Sketch, notes: Sequence[str] = (), script: str = "") -> M
         parts.append(f"def later_inputs():\n    return [{', '.join(calls[1:])}]")
     if any(source.dynamic for source in sketch.inputs):
         parts.append(f"def dynamic_shapes():\n    return {_tuple([*map(_dynamic_axes, sketch.inputs)], 1)}")
-    settings = ["OTHER_INPUTS = False  # check makes only the calls below", "aten = torch.ops.aten"]
+    settings = [] if sketch.other_inputs else ["OTHER_INPUTS = False  # check makes only the calls below"]
+    settings.append("aten = torch.ops.aten")
     if stated := [each for each in sketch.settings if sketch.stateful or each not in FOR_STATE]:
         settings.insert(0, f"EXPORT_SETTINGS = {json.dumps(stated)}")
     if data.stored:
@@ -100,11 +101,11 @@ def _holding(source: Source, tensor: str) -> str:
     )
 
 
-def _functions(block: Block) -> Iterator[str]:
-    """Nested, since the names of blocks are unique only within their own graph."""
-    inner = [text for each in blocks_in(block.steps) for text in _functions(each)]
-    body = "\n".join([*inner, *_statements(block.steps, block.outputs, str)])
-    yield f"def {block.name}({', '.join(block.parameters)}):\n{textwrap.indent(body, _INDENT)}"
+def _functions(subgraph: Subgraph) -> Iterator[str]:
+    """Nested, since the names of subgraphs are unique only within their own graph."""
+    inner = [text for each in subgraphs_in(subgraph.steps) for text in _functions(each)]
+    body = "\n".join([*inner, *_statements(subgraph.steps, subgraph.outputs, str)])
+    yield f"def {subgraph.name}({', '.join(subgraph.parameters)}):\n{textwrap.indent(body, _INDENT)}"
 
 
 def _statements(steps: Sequence[Step], outputs: Any, spell: Callable[[str], str]) -> Iterator[str]:
@@ -126,7 +127,7 @@ def _literal(value: Any, spell: Callable[[str], str] = str) -> str:
     match value:
         case Ref(name):
             return spell(name)
-        case Block(name):
+        case Subgraph(name):
             return name
         case list():
             return f"[{', '.join(_literal(item, spell) for item in value)}]"

@@ -1,1 +1,1 @@
-"""The work of `edge-cts certify`: the cases of the profiles, each alone and afresh."""
+"""The work of `edge-cts certify` and `verify`. Only what runs cases needs torch."""

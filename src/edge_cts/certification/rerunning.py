@@ -2,16 +2,16 @@
 
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from edge_cts.backends.registry import known_backends
 from edge_cts.certification.must_pass import refuse_if_changed, run_slot
-from edge_cts.certification.running import select_all
+from edge_cts.certification.running import claimed, select_all
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.runner import Runner
-from edge_cts.conformance.harness.selection import check_names, parse_runners
-from edge_cts.conformance.harness.settings import HOST, Settings
+from edge_cts.conformance.harness.selection import split_commas
+from edge_cts.conformance.harness.settings import HOST
 from edge_cts.reports.certification.certificate import Certificate
 from edge_cts.reports.certification.manifest import spelt_as
 from edge_cts.reports.certification.outcome import required_slots, slot_of, standing
@@ -33,10 +33,10 @@ class Repeat:
 
 
 def rerun(
-    certificate: Certificate, count: int, backend: str | None, targets: Sequence[str], runners: Sequence[str] | None
+    certificate: Certificate, count: int, backend: str | None, targets: list[str] | None, runners: list[str] | None
 ) -> Iterator[Repeat]:
     """A certificate is someone else's file, so it alone never chooses a module to import or a machine to reach."""
-    manifest, targets = certificate.manifest, targets or [HOST]
+    manifest, targets = certificate.manifest, split_commas(targets) or [HOST]
     recorded_info = certificate.run.backends[manifest.backend]
     if backend is not None and spelt_as(backend, [manifest.backend]) != manifest.backend:
         raise UsageError(f"the certificate is of the backend {manifest.backend!r}, not {backend!r}")
@@ -49,16 +49,15 @@ def rerun(
         raise UsageError(f"--rerun: {doubt}; if you trust them, name the backend with --backend")
     if not set(targets) <= set(manifest.targets):
         raise UsageError(f"--rerun: name with --target one of the certificate's targets: {list(manifest.targets)}")
-    check_names([manifest.backend], manifest.precisions, targets)
+    request = claimed(manifest, options, target=targets, runner=runners, seed=certificate.run.seed)
     refuse_if_changed(manifest, certificate.profiles)
 
     required = required_slots(manifest, certificate.profiles)
     candidates = [record for record in certificate.records if slot_of(record).target in (None, *targets)]
     # Not seeded: a vendor must not be able to foresee the sample.
     sample = random.SystemRandom().sample(candidates, min(count, len(candidates)))
-    settings = Settings(certificate.run.seed, options, use_cache=False, runners=parse_runners(runners, targets))
-    with Runner(settings) as runner:
-        info = select_all(runner, manifest.backend, manifest.precisions, targets).backends[manifest.backend]
+    with Runner(request.settings) as runner:
+        info = select_all(runner, request).backends[manifest.backend]
         if unclaimed := set(info.allowances) - set(recorded_info.allowances):
             raise UsageError(f"the backend here is not the one certified: it declares {', '.join(sorted(unclaimed))}")
         other_versions = "".join(

@@ -1,94 +1,83 @@
 """Runs a manifest's claim into a results folder: one seed, and no packing, cache, filter or known defect."""
 
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
+from edge_cts.backends.registry import known_backends
 from edge_cts.certification.build import build_digests
 from edge_cts.certification.must_pass import refuse_if_changed, run_slot
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.harness.isolation import Limits
 from edge_cts.conformance.harness.latency.measuring import measure_one
-from edge_cts.conformance.harness.resuming import earlier_results, open_results
+from edge_cts.conformance.harness.recording import new_run, reserved
 from edge_cts.conformance.harness.runner import Runner
-from edge_cts.conformance.harness.selection import Selection, check_names, parse_runners, select
-from edge_cts.conformance.harness.settings import Settings, new_run
+from edge_cts.conformance.harness.selection import Request, Selection, check_names, parse_request, parse_shard
 from edge_cts.conformance.harness.sources import WORKLOADS, Address, cases_in
 from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reports.certification.issuing import log_path, run_options
 from edge_cts.reports.certification.limits import MOST_RECORDS
-from edge_cts.reports.certification.manifest import Manifest
+from edge_cts.reports.certification.manifest import Manifest, starter_manifest
 from edge_cts.reports.certification.outcome import Slot, required_slots, slot_of
 from edge_cts.reports.certification.profile import Profile
 from edge_cts.reports.certification.withholding import LOG_INDENT
 from edge_cts.reports.records import Record
 
-Progress = Callable[[int, int, Record], None]  # how many are done, of how many, and the last
 _LOG_TAIL = 16_000
 
 
-def settings_for(
-    path: Path,
-    manifest: Manifest,
-    profiles: Sequence[Profile],
-    runners: Sequence[str] | None,
-    seconds: float,
-    megabytes: int,
-) -> Settings:
-    """Refuses the names in the manifest at `path` that only the harness can know to be wrong."""
+def manifest_for(backend: str) -> str:
+    """The text of one to start from."""
+    request = parse_request(backend=backend)
+    with Runner(request.settings) as runner:
+        ((name, info),) = request.select(runner).backends.items()
+    return starter_manifest(name, info.precisions, info.options)
+
+
+def run_claim(path: Path, manifest: Manifest, profiles: Sequence[Profile], shard: str | None, **options: Any) -> None:
+    """`path` is the manifest's, and `options` are the command's own for `parse_request`."""
+    manifest, part = manifest.among(known_backends()), parse_shard(shard)
     for key, backends, targets in (("backend", [manifest.backend], ()), ("targets", (), manifest.targets)):
         try:
             check_names(backends, (), targets)
         except UsageError as error:
             raise UsageError(f"{path}: {key}: {error}") from error
-    limits, own_runners = Limits(seconds, megabytes), parse_runners(runners, manifest.targets)
-    return Settings(profiles[0].seed, manifest.backend_options, limits, use_cache=False, runners=own_runners)
+    request = claimed(manifest, manifest.backend_options, target=manifest.targets, seed=profiles[0].seed, **options)
+    with reserved(request) as recording, Runner(request.settings) as runner:
+        refuse_if_changed(manifest, profiles)
+        required = required_slots(manifest, profiles)
+        if (count := len(required)) > MOST_RECORDS:
+            raise UsageError(f"the claim has {count:,} cases, and a certificate holds {MOST_RECORDS:,}: split it")
+        slots, timed = _share(list(required), part), list(_workloads(manifest)) if part[0] == 1 else []
+        run = new_run(request.settings, select_all(runner, request), run_options(manifest, profiles, part))
+        run.options["build"] = _build(runner, manifest.backend)
+        with (
+            recording.writing(run) as writer,
+            log_path(recording.folder, run).open("a", encoding="utf-8", errors="replace") as log,
+        ):
+            runner.on_log, done = partial(_write_log, log), set(map(slot_of, writer.records))
+            judge = partial(run_slot, runner, manifest.backend, required)
+            for record in itertools.chain(
+                _each(runner, [s for s in slots if s not in done], judge),
+                _each(runner, [s for s in timed if s not in done], partial(_time, runner, manifest.backend)),
+            ):
+                writer.append(record)
+                counter = f"[{len(writer.records)}/{len(slots) + len(timed)}]"
+                print(f"{counter} {record.id} on {record.variant}: {record.verdict}", file=sys.stderr)
 
 
-def run_claim(
-    manifest: Manifest,
-    profiles: Sequence[Profile],
-    settings: Settings,
-    folder: Path,
-    shard: tuple[int, int],
-    resume: bool,
-    progress: Progress,
-) -> None:
-    if resume:
-        earlier_results(folder)  # for a refusal before the backend has started
-    refuse_if_changed(manifest, profiles)
-    required = required_slots(manifest, profiles)
-    if len(required) > MOST_RECORDS:
-        raise UsageError(f"the claim has {len(required):,} cases, and a certificate holds {MOST_RECORDS:,}: split it")
-    slots = _share(list(required), shard)
-    timed = list(_workloads(manifest)) if shard[0] == 1 else []
-    with Runner(settings) as runner:
-        selection = select_all(runner, manifest.backend, manifest.precisions, manifest.targets)
-        run = new_run(settings, run_options(manifest, profiles, shard) | {"build": _build(runner, manifest.backend)})
-        selection.describe(run)
-        writer, complete = open_results(folder, run, resume), False
-        try:
-            done = set(map(slot_of, writer.records))
-            with log_path(folder, writer.run).open("a", encoding="utf-8", errors="replace") as log:
-                runner.on_log = partial(_write_log, log)
-                judge = partial(run_slot, runner, manifest.backend, required)
-                for record in itertools.chain(
-                    _each(runner, [s for s in slots if s not in done], judge),
-                    _each(runner, [s for s in timed if s not in done], partial(_time, runner, manifest.backend)),
-                ):
-                    writer.append(record)
-                    progress(len(writer.records), len(slots) + len(timed), record)
-            complete = True
-        finally:
-            writer.close(complete)
+def claimed(manifest: Manifest, backend_options: dict[str, str], **options: Any) -> Request:
+    request = parse_request(backend=manifest.backend, precision=manifest.precisions, **options)
+    return replace(request, settings=replace(request.settings, backend_options=backend_options))
 
 
-def select_all(runner: Runner, backend: str, precisions: Sequence[str], targets: Sequence[str]) -> Selection:
+def select_all(runner: Runner, request: Request) -> Selection:
     """Any other run leaves out what does not fit. A certificate must not seem to cover it."""
-    selection = select(runner, [backend], precisions, targets)
+    selection = request.select(runner)
     for what, why in selection.not_run.items():
         raise UsageError(f"{what} is claimed, and cannot be run: {why}")
     return selection

@@ -1,1 +1,1 @@
-"""One module for each command. They import torch late, so that those that need none start quickly."""
+"""The options of each command. What needs torch is imported late, so that the others start without it."""

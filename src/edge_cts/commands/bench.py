@@ -32,23 +32,9 @@ def bench(
     in_process: options.InProcess = False,
 ) -> None:
     """Measure speed, size and accuracy, beside eager PyTorch and portable. Model files are code: trust them."""
-    from edge_cts.benchmarking.bench import Choice, parse_threads, run_bench
-    from edge_cts.conformance.harness import selection
-    from edge_cts.conformance.harness.isolation import Limits
+    from edge_cts.benchmarking.bench import run_bench
     from edge_cts.conformance.harness.latency.measuring import Effort
-    from edge_cts.conformance.harness.settings import Settings
 
-    backends, precisions = selection.parse_backends(backend), selection.parse_precisions(precision)
-    cases, targets, counts = map(selection.split_commas, (case, target, threads))
-    selection.check_names(backends, precisions, targets)
-    choice = Choice(models or [], cases, level.lower(), backends, precisions, targets, parse_threads(counts))
     max_time = min_time + 60 if max_time is None else max_time
     effort = Effort(rounds, max_rounds or 3 * rounds, min_time, max_time, profile=profile, baselines=baselines)
-    settings = Settings(
-        seed=seed,
-        backend_options=selection.parse_backend_options(backend_option),
-        limits=Limits(case_timeout, case_memory),
-        in_process=in_process,
-        runners=selection.parse_runners(runner, targets),
-    )
-    raise typer.Exit(run_bench(choice, effort, settings, results, resume))
+    raise typer.Exit(run_bench(options.request(locals()), models or [], case, level.lower(), threads, effort))

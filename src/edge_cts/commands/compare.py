@@ -5,8 +5,12 @@ from typing import Annotated
 
 import typer
 
-from edge_cts.commands.report import read_folders
 from edge_cts.conformance.errors import UsageError
+from edge_cts.reports import comparison_text
+from edge_cts.reports.comparison import compare_runs
+from edge_cts.reports.merging import merge_results, shards_in
+from edge_cts.reports.status import Status
+from edge_cts.reports.text import printable
 
 
 class Format(StrEnum):
@@ -25,14 +29,9 @@ def compare(
     everything: Annotated[bool, typer.Option("--all", help="List every change, and not 20 of each kind.")] = False,
 ) -> None:
     """List new failures, fixes, cases newly declined, accuracy drift and slowdowns. Exits 1 on a regression."""
-    from edge_cts.reports import comparison_text
-    from edge_cts.reports.comparison import compare_runs
-    from edge_cts.reports.status import Status
-    from edge_cts.reports.text import printable
-
     if not drift > 1:
         raise UsageError("--drift must be greater than 1")
-    (old_run, before), (new_run, after) = read_folders(_shards(old)), read_folders(_shards(new))
+    (old_run, before), (new_run, after) = merge_results(shards_in(old)), merge_results(shards_in(new))
     comparison = compare_runs(old_run, before, new_run, after, drift)
     if not comparison.shared:
         first, second = ("; ".join(sorted({str(r.setup) for r in own})[:4]) or "nothing" for own in (before, after))
@@ -40,18 +39,10 @@ def compare(
     if format is Format.JSON:
         text = comparison_text.as_json(comparison)
     else:
-        text = (comparison_text.as_text if format is Format.TEXT else comparison_text.as_markdown)(
-            comparison, everything
-        )
+        render = comparison_text.as_text if format is Format.TEXT else comparison_text.as_markdown
+        text = render(comparison, everything)
     sys.stdout.buffer.write(text.encode(errors="replace"))
     sys.stdout.flush()
     if (why := comparison_text.why_unproven(comparison)) and format is not Format.TEXT:
         typer.echo(printable(why), err=True)
     raise typer.Exit(Status.FAILED if comparison.regressions else Status.UNPROVEN if why else Status.PROVEN)
-
-
-def _shards(folder: Path) -> list[Path]:
-    from edge_cts.reports.runs import RUN_FILE
-
-    inner = [] if (folder / RUN_FILE).exists() else sorted(path.parent for path in folder.glob(f"*/{RUN_FILE}"))
-    return inner or [folder]

@@ -10,14 +10,6 @@ def doctor(
     runner: options.Runners = None,
 ) -> None:
     """Say what can run here, by running a small case on each backend and target, and how to mend what cannot."""
-    from edge_cts.conformance.harness import selection
-    from edge_cts.conformance.harness.settings import Settings
     from edge_cts.doctor import examine
 
-    backends, targets = selection.parse_backends(backend), selection.split_commas(target)
-    selection.check_names(backends, (), targets)
-    settings = Settings(
-        backend_options=selection.parse_backend_options(backend_option),
-        runners=selection.parse_runners(runner, targets),
-    )
-    raise typer.Exit(examine(settings, backends, targets))
+    raise typer.Exit(examine(options.request(locals())))

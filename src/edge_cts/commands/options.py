@@ -1,26 +1,22 @@
 """Options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from edge_cts.conformance.errors import UsageError
 
-def _spelled_backend(name: str) -> str:
-    from edge_cts.backends.registry import spelled
-
-    return spelled(name)
-
+if TYPE_CHECKING:
+    from edge_cts.conformance.harness.selection import Request
 
 Backends = Annotated[list[str] | None, Option("--backend", metavar="B,..", help="Names, or module:Class.")]
-Backend = Annotated[str, Option("--backend", metavar="B", callback=_spelled_backend, help="A name, or module:Class.")]
+Backend = Annotated[str, Option("--backend", metavar="B", help="A name, or module:Class.")]
 BackendOptions = Annotated[
     list[str] | None, Option("--backend-option", metavar="KEY=VALUE", help="Such as soc=SM8550.")
 ]
 Precisions = Annotated[list[str] | None, Option("--precision", metavar="P,..", help="Default: each backend's first.")]
-Precision = Annotated[
-    str | None, Option("--precision", metavar="P", parser=str.lower, help="Default: the backend's first.")
-]
+Precision = Annotated[str | None, Option("--precision", metavar="P", help="Default: the backend's first.")]
 TARGETS_HELP = "host (the default), native, qemu-aarch64:CPU, qemu-x86_64:CPU, ssh://user@host:port or adb://serial."
 Targets = Annotated[list[str] | None, Option("--target", metavar="T,..", help=TARGETS_HELP)]
 Runners = Annotated[
@@ -29,7 +25,21 @@ Runners = Annotated[
 Resume = Annotated[bool, Option("--resume", help="Continue the interrupted run in --results DIR.")]
 Results = Annotated[Path | None, Option(metavar="DIR", help="Default: a new folder in edge-cts-results/.")]
 SaveFailures = Annotated[Path | None, Option(metavar="DIR", help="Keep each failure's program, inputs, outputs, log.")]
+AfterPass = Annotated[str | None, Option(metavar="NAME", help="Fold constants with this pass first.")]
 Seed = Annotated[int, Option(min=0, help="Changes the data that the suite makes up.")]
 CaseTimeout = Annotated[float, Option(metavar="SECONDS", help="To lower a model, and again to run it.")]
 CaseMemory = Annotated[int, Option(metavar="MB", help="The resident memory that a model may take.")]
 InProcess = Annotated[bool, Option("--in-process", help="No child processes, so that a debugger works.")]
+
+
+def positive_minutes(minutes: float) -> float:
+    if not 0 < minutes < float("inf"):
+        raise UsageError("--minutes must be a positive number")
+    return minutes
+
+
+def request(parameters: dict[str, Any]) -> "Request":
+    """Give it a command's `locals()`. It reads the shared options by their names."""
+    from edge_cts.conformance.harness.selection import parse_request
+
+    return parse_request(**parameters)

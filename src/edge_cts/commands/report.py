@@ -1,17 +1,15 @@
 import sys
-from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.console import Console
 
-from edge_cts.conformance.errors import UsageError
-
-if TYPE_CHECKING:
-    from edge_cts.reports.records import Record
-    from edge_cts.reports.runs import Run
+from edge_cts.reports import exports, html, junit, markdown, own_files
+from edge_cts.reports.merging import merge_results
+from edge_cts.reports.summary import alerts
+from edge_cts.reports.terminal import conclude, plain, print_summary
 
 
 class Format(StrEnum):
@@ -22,6 +20,13 @@ class Format(StrEnum):
     JSON = "json"
 
 
+_RENDERERS = {
+    Format.HTML: (html.render_html, own_files.HTML),
+    Format.MARKDOWN: (markdown.render_markdown, own_files.MARKDOWN),
+    Format.JUNIT: (junit.render_junit, own_files.JUNIT),
+    Format.CSV: (exports.render_csv, own_files.CSV),
+    Format.JSON: (exports.render_json, own_files.JSON),
+}
 _BY_SUFFIX = {".md": Format.MARKDOWN, ".xml": Format.JUNIT, ".csv": Format.CSV, ".json": Format.JSON}
 _STANDARD_OUTPUT = Path("-")
 
@@ -37,21 +42,10 @@ def report(
     ] = None,
 ) -> None:
     """Merge results folders into one report. Exits 1 on a failure that is no known defect, 3 if nothing is proven."""
-    from edge_cts.reports import exports, html, junit, markdown, own_files
-    from edge_cts.reports.summary import alerts
-    from edge_cts.reports.terminal import conclude, plain, print_summary
-
-    renderers = {
-        Format.HTML: (html.render_html, own_files.HTML),
-        Format.MARKDOWN: (markdown.render_markdown, own_files.MARKDOWN),
-        Format.JUNIT: (junit.render_junit, own_files.JUNIT),
-        Format.CSV: (exports.render_csv, own_files.CSV),
-        Format.JSON: (exports.render_json, own_files.JSON),
-    }
     format = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.HTML)
     output = output or (Path("report.html") if format is Format.HTML else _STANDARD_OUTPUT)
-    render, kind = renderers[format]
-    run, records = read_folders(folders)
+    render, kind = _RENDERERS[format]
+    run, records = merge_results(folders)
     content = render(run, records).encode(errors="replace")
     if output == _STANDARD_OUTPUT:
         sys.stdout.buffer.write(content)
@@ -65,14 +59,3 @@ def report(
         print_summary(console, run, records)
         console.print(plain(f"Report: {output}"), soft_wrap=True)
     raise typer.Exit(conclude(console, run, records))
-
-
-def read_folders(folders: Sequence[Path]) -> "tuple[Run, list[Record]]":
-    from edge_cts.reports.merging import merge_results
-    from edge_cts.reports.runs import UnreadableResults
-    from edge_cts.reports.text import printable
-
-    try:
-        return merge_results(folders)
-    except UnreadableResults as error:
-        raise UsageError(printable(str(error))) from error

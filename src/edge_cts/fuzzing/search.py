@@ -1,179 +1,122 @@
 """Runs random graphs until the time is up, and shrinks each failure to tell whether it is new."""
 
 import hashlib
-import math
 import random
-import re
-import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
 
 from edge_cts.conformance.catalogue.layers import LAYERS
+from edge_cts.conformance.diagnosis.symptoms import Symptom
+from edge_cts.conformance.diagnosis.trials import Trials, written
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.harness.resuming import add_fields, open_results
+from edge_cts.conformance.harness.recording import Recording, ensure_folder, new_run, reserved
 from edge_cts.conformance.harness.runner import Runner
-from edge_cts.conformance.harness.selection import select
-from edge_cts.conformance.harness.settings import HOST, Settings, ensure_folder, new_run
+from edge_cts.conformance.harness.selection import Request
 from edge_cts.conformance.harness.sources import Address
-from edge_cts.conformance.harness.suite_errors import SuiteErrors
-from edge_cts.fuzzing.graphs import Graph, random_graph
-from edge_cts.reports.html import write_html
+from edge_cts.conformance.models.sketches.sketch import Sketch
+from edge_cts.conformance.models.sketches.source import model_file
+from edge_cts.fuzzing.graphs import random_sketch
+from edge_cts.reduction.reducer import Failing, Shrinker
+from edge_cts.reduction.search import shrink, shrink_graph
 from edge_cts.reports.own_files import free_name
 from edge_cts.reports.records import Record, Verdict
-from edge_cts.reports.runs import REPORT_FILE
-from edge_cts.reports.terminal import conclude, plain, print_record, print_summary
-from edge_cts.reports.writing import ResultsWriter
+from edge_cts.reports.runs import FuzzProgress
+from edge_cts.reports.terminal import plain, print_record, print_summary
 
 _PROGRESS_EVERY = 25
 
 
-def search(
-    backend: str,
-    precisions: Sequence[str],
-    settings: Settings,
-    minutes: float,
-    results: Path,
-    output: Path,
-    targets: Sequence[str] = (),
-    resume: bool = False,
-) -> int:
-    """Gives the exit status. A resumed search goes on with the next graph, for the time left."""
-    ensure_folder(results)
-    ensure_folder(output)
+def search(request: Request, minutes: float, output: Path | None) -> int:
+    """Gives the exit status."""
     console = Console(soft_wrap=True)
-    with Runner(settings) as runner, tempfile.TemporaryDirectory() as scratch:
-        selection = select(runner, [backend], precisions, targets)
-        options = {
-            "fuzz_minutes": minutes,
-            "backend": [backend],
-            "precision": list(precisions),
-            "target": list(targets),
-        }
-        run, fitting = new_run(settings, options), selection.targets_of(backend)
-        selection.describe(run)
-        fuzzer = Fuzzer(runner, *selection.pairs[0], Path(scratch), output)
-        layers = fuzzer.accepted_layers(fitting[0])
-        writer = open_results(results, run, resume)
-        console.print(plain(f"{backend} accepts {len(layers)} of {len(LAYERS)} layers; searching for {minutes:g} min"))
-        complete = False
-        try:
-            _search(fuzzer, layers, fitting, 60 * minutes, writer, console)
-            complete = not fuzzer.errors.subjects
-        finally:
-            writer.close(complete)
-            write_html(results / REPORT_FILE, run, writer.records)
+    with reserved(request) as recording, Runner(request.settings) as runner:
+        ensure_folder(output := output or recording.folder)
+        selection = request.select(runner)
+        run = new_run(request.settings, selection, request.options | {"fuzz_minutes": minutes})
+        setups = [Trials(runner, *triple) for triple in selection.triples]
+        layers = accepted_layers(setups[0])
+        with recording.writing(run) as writer:
+            accepts = f"{setups[0].backend} accepts {len(layers)} of {len(LAYERS)} layers"
+            console.print(plain(f"{accepts}; searching for {minutes:g} min"))
+            run.fuzz_progress = run.fuzz_progress or FuzzProgress()
+            fuzzer = Fuzzer(output, 60 * minutes, run.fuzz_progress)
+            fuzzer.search(setups, layers, recording, console)
     print_summary(console, run, writer.records)
-    console.print(plain(f"{fuzzer.tried} graphs, {len(fuzzer.known)} distinct failures, saved in {output}"))
-    return fuzzer.errors.conclude() if fuzzer.errors.subjects else conclude(console, run, writer.records)
+    console.print(plain(f"{fuzzer.tally()}, saved in {output}"))
+    return recording.conclude(console)
 
 
-def _search(
-    fuzzer: "Fuzzer", layers: list[str], targets: list[str], seconds: float, writer: ResultsWriter, console: Console
-) -> None:
-    progress = getattr(writer.run, "fuzz_progress", {"graphs": 0, "seconds": 0, "known": []})
-    fuzzer.tried, fuzzer.known = progress["graphs"], set(map(tuple, progress["known"]))
-    rng = random.Random(fuzzer.runner.settings.seed)
-    for _ in range(fuzzer.tried):
-        random_graph(rng, layers)
-    began = time.monotonic() - progress["seconds"]
-    fuzzer.deadline = began + seconds
-    while time.monotonic() < fuzzer.deadline:
-        graph = random_graph(rng, layers)
-        fuzzer.tried += 1
-        records = []
-        with fuzzer.runner.sharing_lowerings():
-            for target in targets:
-                with fuzzer.errors.noted(f"graph {fuzzer.tried}"):
-                    records.append(fuzzer.examine(graph, target))
-        for record in filter(None, records):
-            if not writer.earlier(record.id, record.backend, record.precision, record.target):
-                writer.append(record)
-            if record.verdict.failed:
-                print_record(console, record.model_copy(update={"detail": record.headline}))
-        progress = {"graphs": fuzzer.tried, "seconds": time.monotonic() - began, "known": sorted(fuzzer.known)}
-        add_fields(writer.run, fuzz_progress=progress)
-        writer.save_run()
-        if fuzzer.tried % _PROGRESS_EVERY == 0:
-            console.print(f"{fuzzer.tried} graphs, {len(fuzzer.known)} distinct failures")
+def accepted_layers(trials: Trials) -> list[str]:
+    """Those that the backend does not decline when they stand alone."""
+    addresses = {name: Address(f"chain/{name}") for name in LAYERS}
+    runner, setup = trials.runner, (trials.backend, trials.precision, trials.target)
+    settled = runner.run_packed(list(addresses.values()), *setup) if trials.process.info.packs else {}
+    records = {name: settled.get(address) or runner.run(address, *setup) for name, address in addresses.items()}
+    accepted = [name for name, record in records.items() if record.verdict not in (Verdict.DECLINED, Verdict.INVALID)]
+    if not accepted:
+        raise UsageError(f"{trials.backend} accepts none of the layers that graphs are made of")
+    return accepted
 
 
 class Fuzzer:
-    def __init__(self, runner: Runner, backend: str, precision: str, scratch: Path, output: Path) -> None:
-        self.runner, self.backend, self.precision, self.scratch, self.output = (
-            runner,
-            backend,
-            precision,
-            scratch,
-            output,
-        )
-        self.known: set[tuple[str, ...]] = set()
-        self.tried, self.deadline = 0, math.inf
-        self.errors = SuiteErrors()
+    """Keeps `progress` up to date. Given that of an earlier search, it goes on from there, for the time left."""
 
-    def accepted_layers(self, target: str = HOST) -> list[str]:
-        """Those that the backend does not decline when they stand alone."""
-        addresses = [Address(f"chain/{name}") for name in LAYERS]
-        packs = self.runner.process(self.backend).info.packs
-        settled = self.runner.run_packed(addresses, self.backend, self.precision, target) if packs else {}
-        records = [
-            settled.get(address) or self.runner.run(address, self.backend, self.precision, target)
-            for address in addresses
-        ]
-        refused = (Verdict.DECLINED, Verdict.INVALID)
-        if not (accepted := [record.id.removeprefix("chain/") for record in records if record.verdict not in refused]):
-            raise UsageError(f"{self.backend} accepts none of the layers that graphs are made of")
-        return accepted
+    def __init__(self, output: Path, seconds: float, progress: FuzzProgress) -> None:
+        self._output, self._progress = output, progress
+        self._began = time.monotonic() - progress.seconds
+        self._deadline = self._began + seconds
 
-    def examine(self, graph: Graph, target: str = HOST) -> Record | None:
+    def tally(self) -> str:
+        return f"{self._progress.graphs} graphs, {len(self._progress.known)} distinct failures"
+
+    def search(self, setups: Sequence[Trials], layers: Sequence[str], recording: Recording, console: Console) -> None:
+        runner, writer = setups[0].runner, recording.writer
+        while time.monotonic() < self._deadline:
+            number = self._progress.graphs + 1
+            sketch = random_sketch(random.Random(f"{runner.settings.seed}/{number}"), layers)
+            with written(sketch) as address, runner.sharing_lowerings():
+                for trials in setups:
+                    with recording.errors.noted(f"graph {number}"):
+                        record = self.examine(trials, sketch, replace(address, id=f"graph_{number}"))
+                        if record and not writer.has(record.id, record.backend, record.precision, record.target):
+                            writer.append(record)
+                        if record and record.verdict.failed:
+                            print_record(console, record.model_copy(update={"detail": record.headline}))
+            self._progress.graphs, self._progress.seconds = number, time.monotonic() - self._began
+            writer.save_run()
+            if number % _PROGRESS_EVERY == 0:
+                console.print(self.tally())
+
+    def examine(self, trials: Trials, sketch: Sketch, address: Address) -> Record | None:
         """The graph's record; for a failure, that of its saved smallest form, or None if its like is saved already."""
-        record = self._run(graph, self.scratch / f"graph_{self.tried}.py", target)
-        if not record.verdict.failed:
-            return record.model_copy(update={"command": None})
-        if (target, *_symptom(record)) in self.known:
+        attempt = trials.attempt(address)
+        if not attempt.outcome.verdict.failed:
+            return trials.record(address, attempt).model_copy(update={"command": None})
+        symptom = Symptom.of(attempt.outcome)
+        identity = (trials.target, symptom.verdict, *symptom.what)
+        if identity in self._progress.known:
             return None
-        graph, record = self._shrink(graph, record, target)
-        # Wrong values and crashes all read alike, so they are told apart by the step that gives them.
-        reads_alike = record.verdict in (Verdict.WRONG_RESULT, Verdict.CRASH, Verdict.TIMEOUT)
-        identity = (target, *_symptom(record), *([graph.steps[-1].name] if reads_alike else []))
-        if identity in self.known:
+        shrinker = Shrinker(trials, Failing(sketch, attempt), self._deadline)
+        shrinker.search(shrink_graph)
+        # Wrong values and crashes all read alike, so they are told apart by the operator that gives them.
+        if not symptom.verdict.endswith("error"):
+            identity += tuple(step.target for step in shrinker.best.sketch.operators[-1:])
+        if identity in self._progress.known:
             return None
-        self.known.add(identity)
-        text = graph.source(f"{record.verdict} at {self.precision}, found by edge-cts fuzz.")
-        path = self.output / f"{record.verdict}-{_digest(text)}.py"
-        path = free_name(path, lambda earlier: earlier.is_file() and earlier.read_bytes() == text.encode())
-        path.write_text(text, encoding="utf-8")
-        address = Address(path.stem, None, str(path))
-        choice = "--precision", self.precision, *self.runner.settings.target_options(target)
-        command = self.runner.settings.command(address, self.backend, record.backend_options, *choice)
-        return record.model_copy(update={"id": address.id, "command": command})
+        shrinker.search(shrink)
+        record = trials.record(self._save(shrinker.best, trials.precision), shrinker.best.attempt)
+        self._progress.known.append(identity)
+        return record
 
-    def _shrink(self, graph: Graph, record: Record, target: str) -> tuple[Graph, Record]:
-        for smaller in graph.smaller():
-            if time.monotonic() > self.deadline:
-                break
-            # A name of its own, since targets share a lowering by its file.
-            again = None
-            with self.errors.noted(f"a smaller form of graph {self.tried}"):
-                again = self._run(smaller, self.scratch / f"smaller_{_digest(smaller.source(''))}.py", target)
-            if again and _symptom(again) == _symptom(record):
-                return self._shrink(smaller, again, target)
-        return graph, record
-
-    def _run(self, graph: Graph, path: Path, target: str) -> Record:
-        path.write_text(graph.source("A random graph."), encoding="utf-8")
-        return self.runner.run(Address(path.stem, None, str(path)), self.backend, self.precision, target)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
-
-
-def _symptom(record: Record) -> tuple[str, ...]:
-    """An error's message without the names, numbers and shapes that differ from graph to graph."""
-    raised = record.verdict.endswith("error")
-    return record.verdict, re.sub(
-        r"'[^']*'|\[[^]]*]|\w*(?:aten|_default)\w*|\b\d+\b", "", record.headline
-    ) if raised else ""
+    def _save(self, failing: Failing, precision: str) -> Address:
+        verdict = failing.attempt.outcome.verdict
+        file = model_file(failing.sketch, [f"{verdict} at {precision}, found by edge-cts fuzz."])
+        content = repr([file.text, *(tensor.tolist() for tensor in file.tensors.values())])
+        path = self._output / f"{verdict}-{hashlib.sha256(content.encode()).hexdigest()[:8]}.py"
+        path = free_name(path, lambda earlier: earlier.is_file() and earlier.read_bytes() == file.text.encode())
+        file.write(path)
+        return Address(path.stem, None, str(path))

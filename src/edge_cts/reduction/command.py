@@ -8,22 +8,23 @@ from pathlib import Path
 
 from rich.console import Console
 
-from edge_cts.checking.model_check import refuse_if_unreadable
+from edge_cts.checking.reading import refuse_if_unreadable
+from edge_cts.conformance.diagnosis.capture import capture
 from edge_cts.conformance.diagnosis.culprits import Diagnosis, diagnose
 from edge_cts.conformance.diagnosis.symptoms import Symptom
 from edge_cts.conformance.diagnosis.trials import Trials, trouble
 from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.harness.recording import ensure_folder
 from edge_cts.conformance.harness.runner import Runner
-from edge_cts.conformance.harness.selection import select, unknown
-from edge_cts.conformance.harness.settings import HOST, Settings, ensure_folder
+from edge_cts.conformance.harness.selection import Request, unknown
+from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.harness.sources import CATALOGUE, WORKLOADS, Address, cases_in
 from edge_cts.conformance.models.files import HUGGING_FACE, model_case
-from edge_cts.conformance.models.sketches.capture import capture
 from edge_cts.conformance.models.sketches.sketch import Sketch
 from edge_cts.conformance.models.sketches.source import model_file, tensors_path
 from edge_cts.progress import progress
 from edge_cts.reduction import standalone
-from edge_cts.reduction.reducer import Failing, Reducer
+from edge_cts.reduction.reducer import Failing, Shrinker, shrink_keeping_culprit
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.status import Status
 from edge_cts.reports.terminal import plain, print_record
@@ -44,7 +45,7 @@ def address_of(name: str, own_modules: Sequence[str] = ()) -> Address:
     raise unknown("model file or case", name, [id for module in modules for id in cases_in(module)])
 
 
-def check_output(output: Path, address: Address, force: bool) -> None:
+def _check_output(output: Path, address: Address, force: bool) -> None:
     if output.suffix.lower() != ".py" or output.is_dir():
         raise UsageError(f"--output {output}: it must name a .py file, which is what check reads")
     if output.exists() and address.model and Path(address.model).exists() and output.samefile(address.model):
@@ -56,12 +57,14 @@ def check_output(output: Path, address: Address, force: bool) -> None:
 
 
 def reduce_model(
-    address: Address, backend: str, precision: str | None, target: str, settings: Settings, output: Path, minutes: float
+    request: Request, model: str, own_modules: Sequence[str], output: Path, force: bool, minutes: float
 ) -> int:
     """Gives the exit status."""
-    with Runner(settings) as runner:
+    address = address_of(model, own_modules)
+    _check_output(output, address, force)
+    with Runner(request.settings) as runner:
         with progress("Starting the backend", logged=False):
-            ((_, precision),) = select(runner, [backend], [precision] if precision else [], [target]).pairs
+            ((backend, precision, target),) = request.select(runner).triples
             if address.model:
                 refuse_if_unreadable(runner, backend, address)
         if not address.case().applies_to(runner.process(backend).info.precision(precision)):
@@ -109,8 +112,8 @@ class Reduction:
             self._say(f"It cannot be reduced, and nothing was written: {start}.")
             return 1
         self._log.print(plain(f"Culprit so far: {cause.culprit}"), soft_wrap=True)
-        reducer = Reducer(trials, start, cause, minutes * 60, self._improved)
-        self._report(start, reducer, reducer.reduce())
+        shrinker = Shrinker(trials, start, time.monotonic() + minutes * 60, self._improved)
+        self._report(start, shrinker, shrink_keeping_culprit(shrinker, trials, cause))
         return 1
 
     def _rewritten(self, symptom: Symptom) -> Failing | str:
@@ -154,10 +157,9 @@ class Reduction:
             raise UsageError(f"cannot write {self.output}: {error.strerror}") from error
         self._wrote_tensors = bool(file.tensors)
 
-    def _report(self, start: Failing, reducer: Reducer, found: Diagnosis) -> None:
-        assert self.best is not None
+    def _report(self, start: Failing, shrinker: Shrinker, found: Diagnosis) -> None:
         self._culprit = f"{found.culprit}. {found.evidence}"
-        self._save(self.best)
+        self._save(shrinker.best)
         address = Address(self.output.stem, None, str(self.output))
         with progress(f"Checking {self.output}", logged=False):
             record = self.trials.record(address, self.trials.attempt(address))
@@ -166,11 +168,10 @@ class Reduction:
         if not record.verdict.failed:
             self._say("It failed during the search and not now, so the failure comes and goes.")
         beside = f", with its larger tensors in {tensors_path(self.output)}" if self._wrote_tensors else ""
-        self._say(
-            f"Reduced from {counted(len(start.sketch.operators), 'operator')} to {_size(self.best.sketch)}, in "
-            f"{time.monotonic() - self._started:.0f} s and {counted(reducer.tried, 'candidate')}: {self.output}{beside}"
-        )
-        if reducer.ran_out:
+        sizes = f"from {counted(len(start.sketch.operators), 'operator')} to {_size(shrinker.best.sketch)}"
+        cost = f"{time.monotonic() - self._started:.0f} s and {counted(shrinker.tried, 'candidate')}"
+        self._say(f"Reduced {sizes}, in {cost}: {self.output}{beside}")
+        if shrinker.ran_out:
             self._say("The time ran out. Reduce that file to go on, or give more --minutes.")
         self._say(by_itself)
 

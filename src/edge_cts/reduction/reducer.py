@@ -3,7 +3,7 @@
 import bisect
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from edge_cts.conformance.diagnosis.culprits import Diagnosis, diagnose
@@ -13,7 +13,7 @@ from edge_cts.conformance.harness.attempts import Attempt
 from edge_cts.conformance.models.sketches.sketch import Sketch
 from edge_cts.conformance.models.sketches.source import model_file
 from edge_cts.progress import progress
-from edge_cts.reduction.search import shrink
+from edge_cts.reduction.search import StillFails, shrink
 from edge_cts.reports.text import counted
 
 
@@ -27,44 +27,35 @@ class _OutOfTime(Exception):
     pass
 
 
-class Reducer:
-    """A candidate must keep the verdict and the symptom. Wrong results read alike, so it must keep the culprit too.
-
-    Naming a culprit costs several lowerings. So that is done for the end result, and for each candidate only after a
-    search has strayed to another defect.
-    """
+class Shrinker:
+    """A candidate must keep the verdict and the symptom. The deadline is one of time.monotonic()."""
 
     def __init__(
-        self, trials: Trials, start: Failing, cause: Diagnosis, seconds: float, on_best: Callable[[Failing], None]
+        self, trials: Trials, start: Failing, deadline: float, on_best: Callable[[Failing], None] = lambda _: None
     ) -> None:
+        self.best, self.history = start, [start.sketch]
         self.tried, self.ran_out = 0, False
-        self._trials, self._cause, self._on_best = trials, cause, on_best
-        self._symptom, self._deadline = Symptom.of(start.attempt.outcome), time.monotonic() + seconds
-        self._history = [start.sketch]
-        self._latest = start.attempt
+        self._trials, self._deadline, self._on_best = trials, deadline, on_best
+        self._symptom, self._latest = Symptom.of(start.attempt.outcome), start.attempt
         self._refused: set[str] = set()
 
-    def reduce(self) -> Diagnosis:
-        """Gives the diagnosis of the last model that `on_best` was handed."""
-        self._search(check_culprit=False)
-        if self._cause.agrees_with(found := self._diagnosis(self._history[-1])):
-            return found
-        strayed = bisect.bisect(self._history, False, lo=1, key=lambda sketch: not self._keeps_culprit(sketch))
-        del self._history[strayed:]
-        self._on_best(Failing(self._history[-1], self._trials.attempt_sketch(self._history[-1])))
-        self._search(check_culprit=True)
-        return self._diagnosis(self._history[-1])
-
-    def _search(self, check_culprit: bool) -> None:
-        def still_fails(sketch: Sketch) -> bool:
-            return self._keeps_symptom(sketch) and (not check_culprit or self._keeps_culprit(sketch))
-
+    def search(
+        self, strategy: Callable[[Sketch, StillFails], Iterator[Sketch]], also: StillFails = lambda _: True
+    ) -> None:
+        """From the best so far. `also` is asked of each candidate that keeps the symptom."""
         try:
-            for sketch in shrink(self._history[-1], still_fails):
-                self._history.append(sketch)
-                self._on_best(Failing(sketch, self._latest))
+            for sketch in strategy(self.best.sketch, lambda each: self._keeps_symptom(each) and also(each)):
+                self.history.append(sketch)
+                self.best = Failing(sketch, self._latest)
+                self._on_best(self.best)
         except _OutOfTime:
             self.ran_out = True
+
+    def go_back(self, position: int) -> None:
+        """To that model of its history."""
+        del self.history[position + 1 :]
+        self.best = Failing(self.history[-1], self._trials.attempt_sketch(self.history[-1]))
+        self._on_best(self.best)
 
     def _keeps_symptom(self, sketch: Sketch) -> bool:
         file = model_file(sketch)
@@ -92,11 +83,27 @@ class Reducer:
             raise _OutOfTime
         return left
 
-    def _keeps_culprit(self, sketch: Sketch) -> bool:
-        return self._cause.agrees_with(self._diagnosis(sketch))
 
-    def _diagnosis(self, sketch: Sketch) -> Diagnosis:
-        if sketch is self._history[0]:
-            return self._cause
+def shrink_keeping_culprit(shrinker: Shrinker, trials: Trials, cause: Diagnosis) -> Diagnosis:
+    """Gives the diagnosis of the smallest model. Wrong results read alike, so the symptom alone may mislead a search.
+
+    Naming a culprit costs several lowerings. So that is done for the end result, and for each candidate only after a
+    search has strayed to another defect.
+    """
+
+    def diagnosis(sketch: Sketch) -> Diagnosis:
+        if sketch is shrinker.history[0]:
+            return cause
         with progress("Looking for the culprit of the smaller model", logged=False), written(sketch) as address:
-            return diagnose(self._trials, address, self._trials.record(address, self._trials.attempt(address)))
+            return diagnose(trials, address, trials.record(address, trials.attempt(address)))
+
+    def keeps_culprit(sketch: Sketch) -> bool:
+        return cause.agrees_with(diagnosis(sketch))
+
+    shrinker.search(shrink)
+    if cause.agrees_with(found := diagnosis(shrinker.best.sketch)):
+        return found
+    strayed = bisect.bisect(shrinker.history, False, lo=1, key=lambda sketch: not keeps_culprit(sketch))
+    shrinker.go_back(strayed - 1)
+    shrinker.search(shrink, keeps_culprit)
+    return diagnosis(shrinker.best.sketch)

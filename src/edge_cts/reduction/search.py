@@ -22,9 +22,10 @@ class Move:
 
 
 Moves = Callable[[Sketch], Iterator[Move]]
+StillFails = Callable[[Sketch], bool]
 
 
-def shrink(sketch: Sketch, still_fails: Callable[[Sketch], bool]) -> Iterator[Sketch]:
+def shrink(sketch: Sketch, still_fails: StillFails) -> Iterator[Sketch]:
     """Each improvement as it is found. At the end, no single operator can be cut out or bypassed."""
     while True:
         for moves in (_graph_moves, _argument_moves, _data_moves, _shape_moves):
@@ -32,13 +33,18 @@ def shrink(sketch: Sketch, still_fails: Callable[[Sketch], bool]) -> Iterator[Sk
                 yield sketch
         # A move that was refused may do now that the rest has changed.
         settled = sketch
-        for sketch in _improvements(settled, _graph_moves, still_fails):
+        for sketch in shrink_graph(settled, still_fails):
             yield sketch
         if sketch is settled:
             return
 
 
-def _improvements(sketch: Sketch, moves: Moves, still_fails: Callable[[Sketch], bool]) -> Iterator[Sketch]:
+def shrink_graph(sketch: Sketch, still_fails: StillFails) -> Iterator[Sketch]:
+    """The first part of `shrink`, which leaves data and shapes as they are."""
+    return _improvements(sketch, _graph_moves, still_fails)
+
+
+def _improvements(sketch: Sketch, moves: Moves, still_fails: StillFails) -> Iterator[Sketch]:
     refused: list[Move] = []
     pending = moves(sketch)
     while move := next(pending, None):

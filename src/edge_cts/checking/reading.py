@@ -1,0 +1,45 @@
+"""Finds the models that a command names, and refuses those that cannot be read."""
+
+import contextlib
+from collections.abc import Sequence
+from functools import partial
+
+from edge_cts.conformance.diagnosis.trials import trouble
+from edge_cts.conformance.errors import SuiteError, UsageError
+from edge_cts.conformance.harness.fingerprints import file_digest, fingerprints
+from edge_cts.conformance.harness.runner import Runner
+from edge_cts.conformance.harness.sources import Address
+from edge_cts.conformance.models.files import HUGGING_FACE, model_case
+from edge_cts.reports.runs import Run
+
+
+def model_addresses(models: Sequence[str]) -> list[Address]:
+    found: dict[str, Address] = {}
+    for model in dict.fromkeys(models):
+        case_id = model_case(model).id
+        if case_id in found:
+            raise UsageError(f"{found[case_id].model} and {model} would both have the id {case_id}; check them apart")
+        found[case_id] = Address(case_id, None, model)
+    return list(found.values())
+
+
+def read_models(runner: Runner, backend: str, addresses: Sequence[Address], run: Run) -> None:
+    """Refuses a model that cannot be read, and notes in the run what they all are made from."""
+    for address in addresses:
+        # It comes again when the model is checked, where it does not stop the others.
+        with contextlib.suppress(SuiteError):
+            refuse_if_unreadable(runner, backend, address)
+        if address.model and not address.model.startswith(HUGGING_FACE):
+            run.conditions[f"model {address.model}"] = file_digest(address.model)
+    # One child for each, since two models may import different modules of one name.
+    run.sources = fingerprints(runner, backend, [[address] for address in addresses])
+
+
+def refuse_if_unreadable(runner: Runner, backend: str, address: Address) -> None:
+    reply = runner.process(backend).call(partial(_read, address))
+    if not reply.ok:
+        raise UsageError(f"{address.model}: cannot read it: {trouble(reply)}")
+
+
+def _read(address: Address) -> None:
+    address.case().model(seed=0)
