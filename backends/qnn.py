@@ -1,5 +1,6 @@
 """ExecuTorch's QNN delegate, executed on Qualcomm's HTP emulator."""
 
+import re
 from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
@@ -62,6 +63,11 @@ class QnnBackend(ExecuTorchBackend):
         """The delegate allocates the buffers that it updates, and does not clear them."""
         delegates = (each.original_module for each in edge.graph_module.modules() if hasattr(each, "original_module"))
         return [name for each in delegates for name in each.graph_signature.buffers_to_mutate.values()]
+
+    def lowering_counts(self, log: str) -> dict[str, float]:
+        """What one call reads from and writes to DDR, by the compiler's own plan, summed over the delegates."""
+        summaries = re.findall(r"^write_total_bytes=(\d+)\nread_total_bytes=(\d+)$", log, re.MULTILINE)
+        return {"ddr_bytes": sum(int(written) + int(read) for written, read in summaries)} if summaries else {}
 
     def inspector(self) -> Inspector:
         return Inspector(QnnPasses(), QnnBuilders())

@@ -1,15 +1,13 @@
 """Patches to torch's private API that make exporting cheaper, and change no byte of any program.
 
-All such patches live here. They apply only to the versions of torch that they were checked on, and
-EDGE_CTS_NO_SPEEDUPS=1 turns them off.
+All such patches are applied here, and only to the versions that they were checked on. EDGE_CTS_NO_SPEEDUPS=1 turns
+them off.
 """
 
-import copy
 import dataclasses
 import functools
 import importlib.metadata
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +16,8 @@ import torch
 
 CHECKED_VERSIONS = ("2.13.0", "2.15.0")
 CHECKED_EXECUTORCH_VERSIONS = ("1.5.1", "1.6.0")
+# To ExecuTorch. An adapter's module adds those that concern its backend.
+BACKEND_PATCHES: list[Callable[[], None]] = []
 
 
 @functools.cache
@@ -30,8 +30,9 @@ def apply_speedups() -> bool:
     _override_host_kernels_only()
     _remember_generated_code()
     _share_provenance()
-    _spare_partitioner_the_source_lines()
-    _remember_quantizer_patterns()
+    if BACKEND_PATCHES and importlib.metadata.version("executorch") in CHECKED_EXECUTORCH_VERSIONS:
+        for patch in BACKEND_PATCHES:
+            patch()
     # Every traced node would otherwise record the Python stack, which no program holds.
     torch.fx.config.do_not_emit_stack_traces = True
     return True
@@ -106,36 +107,8 @@ def _remember_generated_code() -> None:
     vars(graph_module)["compile"] = by_source(compile)
 
 
-def _spare_partitioner_the_source_lines() -> None:
-    """To choose a deprecation warning, XNNPACK's partitioner looks up the source of every frame on the stack."""
-    if module := _checked_module("executorch.backends.xnnpack.partition.xnnpack_partitioner"):
-        module.XnnpackPartitioner._check_if_called_from_to_backend = lambda self: False
-
-
 def _share_provenance() -> None:
     """Each retrace deep-copies every node's whole history, which nothing ever changes."""
     from torch.fx.traceback import NodeSource
 
     NodeSource.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
-
-
-def _remember_quantizer_patterns() -> None:
-    """XNNPACK's quantizer exports twelve fixed conv and batch-norm patterns for every model, which takes seconds."""
-    module = _checked_module("executorch.backends.xnnpack.quantizer.xnnpack_quantizer_utils")
-    if module is None:
-        return
-    export, remembered = module._get_aten_graph_module_for_pattern, {}
-
-    def pattern_graph(pattern: Any, inputs: tuple[torch.Tensor, ...], is_cuda: bool) -> Any:
-        closure = tuple(cell.cell_contents for cell in pattern.fn.__closure__)
-        key = pattern.fn.__code__, closure, tuple(tensor.shape for tensor in inputs), is_cuda
-        if key not in remembered:
-            remembered[key] = export(pattern, inputs, is_cuda)
-        return copy.deepcopy(remembered[key])
-
-    vars(module)["_get_aten_graph_module_for_pattern"] = pattern_graph
-
-
-def _checked_module(name: str) -> Any:
-    """One of ExecuTorch's modules, if the adapter has imported it and the version is one that was checked."""
-    return sys.modules.get(name) if importlib.metadata.version("executorch") in CHECKED_EXECUTORCH_VERSIONS else None

@@ -12,9 +12,13 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
 from edge_cts.backends.base import Allowance, Platform, TargetNeeds
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
 from edge_cts.backends.inspection.inspector import Inspector
+from edge_cts.backends.torch_speedups import BACKEND_PATCHES
 from edge_cts.backends.xnnpack_builders import XnnpackBuilders
 from edge_cts.backends.xnnpack_partitioning import XnnpackPartitioning
 from edge_cts.backends.xnnpack_passes import XnnpackPasses
+from edge_cts.backends.xnnpack_speedups import remember_quantizer_patterns, spare_partitioner_the_source_lines
+
+BACKEND_PATCHES.extend([remember_quantizer_patterns, spare_partitioner_the_source_lines])
 
 
 class XnnpackBackend(ExecuTorchBackend):

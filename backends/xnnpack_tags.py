@@ -4,10 +4,11 @@ Values keep PyTorch's order of axes. Nodes are added only where the tags make an
 """
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import torch
 from torch.fx import Graph, Node
+from torch.utils._pytree import tree_leaves
 
 from edge_cts.backends.inspection.spelling import (
     CHANNELS_LAST,
@@ -21,6 +22,7 @@ from edge_cts.reference.programs.queries import base_name, is_bookkeeping, is_qu
 
 ACTIVATION = "XNN_FUSED_ACTIVATION"
 NHWC = "XNN_NHWC_NODE"
+_OUTPUT_LAYOUTS = "edge_cts_channels_last_outputs"
 
 aten = torch.ops.aten
 _BUILDERS = "backends.xnnpack.operators"
@@ -38,23 +40,32 @@ def spell_out_activations(graph: Graph) -> None:
             follow_with(node, "activation", aten.clamp.default, float(bounds.output_min), float(bounds.output_max))
 
 
-def spell_out_layout(graph: Graph, constants: Collection[Node], channels_last_outputs: Sequence[bool]) -> None:
+def note_output_layouts(graph: Graph, earlier: Graph | None) -> None:
+    """Tags replace strides, so the layouts that the caller expects are those from before there were tags."""
+    output = graph.output_node()
+    if earlier and any(NHWC in node.meta for node in graph.nodes):
+        output.meta[_OUTPUT_LAYOUTS] = earlier.output_node().meta[_OUTPUT_LAYOUTS]
+    else:
+        output.meta[_OUTPUT_LAYOUTS] = [_is_channels_last(result) for result in tree_leaves(output.args[0])]
+
+
+def spell_out_layout(graph: Graph, constants: Collection[Node]) -> None:
     """Follow the order in which each value really lies in memory, and hold it against what each reader takes it for."""
     nodes = list(graph.nodes)
     if not any(NHWC in node.meta for node in nodes):
         return
     for node in nodes:
         if node.op == "output":
-            pairs = zip(node.args[0], channels_last_outputs, strict=True)
+            pairs = zip(node.args[0], node.meta[_OUTPUT_LAYOUTS], strict=True)
             node.args = (tuple(_read_as(result, node, wanted) for result, wanted in pairs),)
         elif node.op == "placeholder":
-            given = node.meta.get(NHWC) if node in constants else is_channels_last(node)
+            given = node.meta.get(NHWC) if node in constants else _is_channels_last(node)
             node.meta[CHANNELS_LAST] = bool(given)
         else:
             node.meta[CHANNELS_LAST] = _lay_out(node)
 
 
-def is_channels_last(node: object) -> bool:
+def _is_channels_last(node: object) -> bool:
     """By its strides. A tensor that fits both layouts counts as contiguous."""
     value = node.meta.get("val") if isinstance(node, Node) else None
     if not isinstance(value, torch.Tensor) or value.dim() != 4:

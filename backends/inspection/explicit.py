@@ -1,42 +1,27 @@
 """Turns a snapshot into an ATen program that says in operators all that the graph said in metadata."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import (
-    ConstantArgument,
-    ExportGraphSignature,
-    InputKind,
-    InputSpec,
-    OutputKind,
-    OutputSpec,
-    TensorArgument,
-)
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec, TensorArgument
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_map_only
 
-from edge_cts.backends import qnn_tags, xnnpack_tags
 from edge_cts.backends.edge_graph import call_aten
+from edge_cts.backends.inspection.pass_inspector import PassInspector
 from edge_cts.backends.inspection.snapshot import Snapshot
-from edge_cts.backends.inspection.spelling import CHANNELS_LAST, SPELLS_OUT
-from edge_cts.reference.judging.equivalence import run_as_declared
+from edge_cts.reference.programs.editing import assemble, copy_graph
+from edge_cts.reference.programs.running import node_values
 
-__all__ = ["CHANNELS_LAST", "SPELLS_OUT", "explicit", "make_explicit"]
-
-
-class _Unverified(ExportedProgram):
-    """Between two passes, a graph need not keep the rules of any dialect."""
-
-    def _validate(self) -> None:  # type: ignore[misc]
-        pass
+__all__ = ["explicit", "make_explicit"]
 
 
-def make_explicit(program: ExportedProgram, inputs: Sequence[Any]) -> ExportedProgram:
+def make_explicit(program: ExportedProgram, inputs: Sequence[Any], inspector: PassInspector) -> ExportedProgram:
     """As `explicit`, for a program of either dialect. It is left as it is."""
-    return explicit(Snapshot(program.graph_module, program), inputs)
+    return explicit(Snapshot(program.graph_module, program, inspector), inputs)
 
 
 def explicit(snapshot: Snapshot, inputs: Sequence[Any]) -> ExportedProgram:
@@ -44,27 +29,36 @@ def explicit(snapshot: Snapshot, inputs: Sequence[Any]) -> ExportedProgram:
 
     Passes leave `meta["val"]` missing or stale, so the program is run once on the flat `inputs` to mend it.
     """
-    graph = Graph()
-    nodes: dict[Node, Node] = {}
-    for node in snapshot.graph.nodes:
-        if node.op != "output":
-            nodes[node] = graph.node_copy(node, nodes.__getitem__)
-            nodes[node].name = node.name
-            call_aten(nodes[node])
-            _numbers_as_tensors(nodes[node])
-    graph.output(tuple(torch.fx.map_arg(snapshot.results, nodes.__getitem__)))
+    graph, copies = copy_graph(snapshot.graph)
+    graph.output_node().args = (tuple(torch.fx.map_arg(snapshot.results, copies.__getitem__)),)
+    for node in graph.nodes:
+        call_aten(node)
+        _numbers_as_tensors(node)
     constants = {node: snapshot.held[node.name] for node in graph.nodes if node.name in snapshot.held}
 
-    xnnpack_tags.spell_out_activations(graph)
-    xnnpack_tags.spell_out_layout(graph, constants, snapshot.channels_last_outputs)
-    qnn_tags.spell_out_layout(graph, constants)
-    qnn_tags.spell_out_quantization(graph, constants)
+    snapshot.inspector.spell_out(graph, constants)
+    for node in graph.nodes:
+        if node.op == "call_function" and (function := snapshot.inspector.operators.get(str(node.target))):
+            node.target = _as_inexact_operator(function)
 
     program = _program(graph, constants, snapshot)
-    for node, value in run_as_declared(program, inputs).items():
+    for node, value in node_values(program, inputs).items():
         if node.op != "output" and not _describes(node.meta.get("val"), value):
             node.meta["val"] = map_aggregate(value, lambda x: x.to("meta") if isinstance(x, torch.Tensor) else x)
     return program
+
+
+def _as_inexact_operator(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The comparator finds how far rounding reaches by moving what ATen operators take and give, so put some around."""
+
+    def exposed(tensor: torch.Tensor) -> Any:
+        return torch.ops.aten.mul.Scalar(tensor, 1) if tensor.is_floating_point() else tensor
+
+    def own_operator(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = tree_map_only(torch.Tensor, exposed, (args, kwargs))
+        return tree_map_only(torch.Tensor, exposed, function(*args, **kwargs))
+
+    return own_operator
 
 
 def _numbers_as_tensors(node: Node) -> None:
@@ -107,28 +101,13 @@ def _program(graph: Graph, constants: dict[Node, Any], snapshot: Snapshot) -> Ex
     outputs = snapshot.output_specs
     if len(outputs) != len(results):
         outputs = [OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(""), None) for _ in results]
-    signature = ExportGraphSignature(
-        [_for(specs[node], node) for node in graph.find_nodes(op="placeholder")],
-        [_for(spec, result) for spec, result in zip(outputs, results, strict=True)],
-    )
-    in_state_dict = {s.target for s in signature.input_specs if s.kind is InputKind.PARAMETER or s.persistent}
+    inputs = [specs[node] for node in graph.find_nodes(op="placeholder")]
+    saved = {spec.target for spec in inputs if spec.kind is InputKind.PARAMETER or spec.persistent}
     # A snapshot holds equal tensors once. Here each is an object of its own, so that nothing takes them for tied.
     state = {name: value.detach() if isinstance(value, torch.Tensor) else value for name, value in state.items()}
-    return _Unverified(
-        root=GraphModule(nested, graph),
-        graph=graph,
-        graph_signature=signature,
-        state_dict={name: value for name, value in state.items() if name in in_state_dict},
-        range_constraints={},
-        module_call_graph=[],
-        constants={name: value for name, value in state.items() if name not in in_state_dict},
-    )
-
-
-def _for(spec: Any, node: Any) -> Any:
-    if not isinstance(node, Node):
-        return dataclasses.replace(spec, arg=ConstantArgument("", node))
-    return dataclasses.replace(spec, arg=dataclasses.replace(spec.arg, name=node.name))
+    state_dict = {name: value for name, value in state.items() if name in saved}
+    unsaved = {name: value for name, value in state.items() if name not in saved}
+    return assemble(GraphModule(nested, graph), graph, inputs, outputs, state_dict, unsaved)
 
 
 def _describes(declared: Any, value: Any) -> bool:

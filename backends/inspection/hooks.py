@@ -1,9 +1,9 @@
 """Puts a watcher around every pass that a lowering calls, wherever the pass came from."""
 
 import contextlib
+import fnmatch
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -13,20 +13,16 @@ from executorch.exir.backend.backend_details import BackendDetails, PreprocessRe
 from torch.fx.passes.infra import pass_manager as fx_pass_manager
 from torch.fx.passes.infra.pass_base import PassBase
 
+from edge_cts.backends.inspection.pass_inspector import PassInspector, loaded_modules
+
 # Takes the pass, what it is given and a function that runs it. Gives what that function gave.
 Watcher = Callable[[Any, Any, Callable[[], Any]], Any]
 
-# Modules that call passes which are plain functions, outside any pass manager.
-_CALLERS_OF_FUNCTIONS = (
-    "executorch.exir.program._program",
-    "executorch.exir.passes.convert_constant_dim_order_pass",
-    "executorch.backends.qualcomm._passes.qnn_pass_manager",
-    "executorch.backends.xnnpack.quantizer.xnnpack_quantizer",
+# ExecuTorch's own, in the form of `PassInspector.functions`.
+_FUNCTIONS = (
+    "executorch.exir.program._program:*_pass",
+    "executorch.exir.passes.convert_constant_dim_order_pass:*_pass",
 )
-_PREPROCESSORS = {
-    "executorch.backends.xnnpack.xnnpack_preprocess": "XnnpackBackend",
-    "executorch.backends.qualcomm.qnn_preprocess": "QnnBackend",
-}
 
 
 class Finished(BaseException):
@@ -38,17 +34,20 @@ class _PassesDone(BaseException):
 
 
 @contextlib.contextmanager
-def watching(watcher: Watcher, backend: object) -> Iterator[None]:
+def watching(watcher: Watcher, inspector: PassInspector, backend: object) -> Iterator[None]:
     """Passes that run inside another are part of that one, and are not shown."""
     busy = False
 
+    def real(which: Any) -> Any:
+        return _undecorated(inspector.unwrap(_undecorated(which)))
+
     def watch(which: Any, subject: Any, run: Callable[[], Any]) -> Any:
         nonlocal busy
-        if busy:
+        if busy or not inspector.watches(real(which)):
             return run()
         busy = True
         try:
-            return watcher(which, subject, run)
+            return watcher(real(which), subject, run)
         finally:
             busy = False
 
@@ -59,7 +58,7 @@ def watching(watcher: Watcher, backend: object) -> Iterator[None]:
         def watched(subject: Any, *args: Any, **kwargs: Any) -> Any:
             return watch(which, subject, lambda: which(subject, *args, **kwargs))
 
-        watched.__name__ = name_of(which)
+        watched.__name__ = inspector.name(real(which))
         return watched
 
     def wrap_result(which: Any) -> Any:
@@ -76,8 +75,8 @@ def watching(watcher: Watcher, backend: object) -> Iterator[None]:
     ]
     for base in (PassBase, pass_base.ExportedProgramPassBase):
         patches += [(cls, "__call__", method(cls.__call__)) for cls in _family(base) if "__call__" in vars(cls)]
-    for module in filter(None, map(sys.modules.get, _CALLERS_OF_FUNCTIONS)):
-        patches += [(module, name, function(held)) for name, held in vars(module).items() if _is_pass(name, held)]
+    for pattern in (*_FUNCTIONS, *inspector.functions):
+        patches += [(module, name, function(getattr(module, name))) for module, name in _functions(pattern)]
     if edge_pass := getattr(backend, "edge_pass", None):
         patches.append((backend, "edge_pass", function(edge_pass)))
     with _patched(patches):
@@ -88,54 +87,51 @@ def watching(watcher: Watcher, backend: object) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def passes_only(before_delegation: Callable[[Any], None]) -> Iterator[None]:
-    """Leave out what follows the passes: XNNPACK's and QNN's builders, QNN's compiler, and emitting the program."""
+def until_emitting(before_delegation: Callable[[Any], None]) -> Iterator[None]:
+    """Ends a lowering once its delegates are made, or when `Finished` is raised."""
 
     def to_backend(manager: Any, *args: Any, **kwargs: Any) -> Any:
         before_delegation(manager.exported_program())
         return delegate(manager, *args, **kwargs)
-
-    def without_builders(preprocess: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return preprocess(*args, **kwargs)
-        except _PassesDone:
-            return PreprocessResult(processed_bytes=b"")
 
     delegate = EdgeProgramManager.to_backend
     patches: list[tuple[Any, str, Any]] = [
         (EdgeProgramManager, "to_backend", to_backend),
         (EdgeProgramManager, "to_executorch", mock.Mock(side_effect=Finished)),
     ]
-    for name, class_name in _PREPROCESSORS.items():
-        if module := sys.modules.get(name):
-            details = getattr(module, class_name)
-            patches += [
-                (module, "get_node_visitors", mock.Mock(side_effect=_PassesDone)),
-                (details, "preprocess", staticmethod(functools.partial(without_builders, details.preprocess))),
-                (details, "preprocess_multimethod", vars(BackendDetails)["preprocess_multimethod"]),
-            ]
-            if hasattr(module, "get_current_qnn_manager"):
-                patches.append((module, "get_current_qnn_manager", mock.Mock()))
     with _patched(patches), contextlib.suppress(Finished):
         yield
 
 
-def name_of(which: Any) -> str:
-    which = _unwrapped(which)
-    return str(getattr(which, "__name__", type(which).__name__))
+def preprocess_until(details: Any, holder: Any, function: str) -> contextlib.AbstractContextManager[None]:
+    """For `without_builders`: the `preprocess` of a BackendDetails class ends where it calls `holder.function`."""
+    preprocess = details.preprocess
+
+    def passes_only(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return preprocess(*args, **kwargs)
+        except _PassesDone:
+            return PreprocessResult(processed_bytes=b"")
+
+    patches = [
+        (holder, function, mock.Mock(side_effect=_PassesDone)),
+        (details, "preprocess", staticmethod(passes_only)),
+        (details, "preprocess_multimethod", vars(BackendDetails)["preprocess_multimethod"]),
+    ]
+    return _patched(patches)
 
 
-def module_of(which: Any) -> str:
-    return str(getattr(_unwrapped(which), "__module__", ""))
-
-
-def _unwrapped(which: Any) -> Any:
+def _undecorated(which: Any) -> Any:
     which = inspect.unwrap(which)
-    return _unwrapped(which.func) if isinstance(which, functools.partial) else which
+    return _undecorated(which.func) if isinstance(which, functools.partial) else which
 
 
-def _is_pass(name: str, held: Any) -> bool:
-    return inspect.isfunction(held) and (name.endswith("_pass") or name == "_convert_scalars_to_attrs")
+def _functions(pattern: str) -> Iterator[tuple[Any, str]]:
+    modules, _, names = pattern.partition(":")
+    for module in loaded_modules(modules):
+        for name in fnmatch.filter(vars(module), names):
+            if inspect.isfunction(getattr(module, name)):
+                yield module, name
 
 
 def _family(base: type) -> set[type]:

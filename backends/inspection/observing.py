@@ -16,8 +16,9 @@ from edge_cts.backends.base import Backend
 from edge_cts.backends.inspection import hooks
 from edge_cts.backends.inspection.explicit import explicit
 from edge_cts.backends.inspection.hooks import Finished
+from edge_cts.backends.inspection.pass_inspector import PassInspector, passes_of
 from edge_cts.backends.inspection.snapshot import Snapshot
-from edge_cts.reference.judging.equivalence import run_as_declared
+from edge_cts.reference.programs.running import node_values
 
 __all__ = ["Finished", "Observation", "View", "observe_passes"]
 
@@ -72,24 +73,37 @@ def observe_passes(
     precision: str,
     on_pass: Callable[[Observation], None],
     on_start: Callable[[str], bool] = lambda name: True,
+    delegating: bool = True,
 ) -> None:
     """Lower a module, as far as its passes go. `inputs` holds one tuple for each call.
 
     `on_start` gets the name of each pass as it starts, and says whether `on_pass` is to see it when it has ended.
     Either may raise `Finished` to end the lowering. What the lowering raises is left to the caller.
+    Without `delegating`, it ends where the model would be partitioned.
     """
-    observer = _Observer([tree_leaves(call) for call in inputs], on_pass, on_start)
-    with hooks.passes_only(observer.before_delegation), hooks.watching(observer.watch, backend):
+    inspector = passes_of(backend)
+    observer = _Observer(inspector, [tree_leaves(call) for call in inputs], on_pass, on_start, delegating)
+    with (
+        hooks.until_emitting(observer.before_delegation),
+        inspector.without_builders(),
+        hooks.watching(observer.watch, inspector, backend),
+    ):
         backend.lower(module, tree_map_only(torch.Tensor, torch.clone, inputs[0]), dynamic_shapes, precision)
 
 
+@dataclass
 class _Observer:
-    def __init__(self, calls: Calls, on_pass: Callable[[Observation], None], on_start: Callable[[str], bool]) -> None:
-        self.calls, self.on_pass, self.on_start = calls, on_pass, on_start
-        self.latest: View | None = None
-        self.model_values: Callable[[], list[dict[str, Any]]] | None = None
+    inspector: PassInspector
+    calls: Calls
+    on_pass: Callable[[Observation], None]
+    on_start: Callable[[str], bool]
+    delegating: bool
+    latest: View | None = None
+    model_values: Callable[[], list[dict[str, Any]]] | None = None
 
     def before_delegation(self, program: ExportedProgram) -> None:
+        if not self.delegating:
+            raise Finished
         self.model_values = None
         for node in program.graph.nodes:
             node.meta[_ORIGIN] = node.name
@@ -97,7 +111,7 @@ class _Observer:
 
         @cache
         def values() -> list[dict[str, Any]]:
-            runs = [run_as_declared(model.program, inputs) for inputs in model.calls]
+            runs = [node_values(model.program, inputs) for inputs in model.calls]
             return [{node.name: value for node, value in run.items()} for run in runs]
 
         self.model_values = values
@@ -109,15 +123,16 @@ class _Observer:
         foreign = not isinstance(module, GraphModule) or (
             in_delegate and not any(_ORIGIN in node.meta for node in module.graph.nodes)
         )
-        name = hooks.name_of(which)
+        name = self.inspector.name(which)
         if foreign:
             return run()
         if not self.on_start(name):
-            # The layouts that a delegate's caller expects are handed from each snapshot to the next.
+            # What the inspector carries over is handed from each snapshot to the next.
             if in_delegate:
                 self._view(module, _program_of(subject))
             return run()
-        seen = Observation(name, hooks.module_of(which), in_delegate, self._view(module, _program_of(subject)))
+        before = self._view(module, _program_of(subject))
+        seen = Observation(name, getattr(which, "__module__", ""), in_delegate, before)
         try:
             result = run()
         except Exception as error:
@@ -134,7 +149,7 @@ class _Observer:
         earlier = self.latest._snapshot if self.latest else None
         snapshot: Snapshot | Exception
         try:
-            snapshot = Snapshot(module, program, earlier if isinstance(earlier, Snapshot) else None)
+            snapshot = Snapshot(module, program, self.inspector, earlier if isinstance(earlier, Snapshot) else None)
         except Exception as error:  # watching must not change how a lowering ends
             snapshot = error
         values = self.model_values

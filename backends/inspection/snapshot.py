@@ -1,6 +1,7 @@
 """A graph as it stood at one moment. Passes rewrite graphs, metadata and weights in place, so all three are copied."""
 
 import copy
+import dataclasses
 import operator
 import zlib
 from collections.abc import Mapping
@@ -10,41 +11,42 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate
 
-from edge_cts.backends import qnn_tags, xnnpack_tags
 from edge_cts.backends.edge_graph import call_aten, convert_module
+from edge_cts.backends.inspection.pass_inspector import PassInspector
+from edge_cts.reference.programs.editing import copy_graph
+from edge_cts.reference.programs.state import state_of
 
 __all__ = ["Snapshot"]
 
-# The metadata that changes what a graph computes, and what else counts as a pass's doing.
-MEANINGFUL = (
-    *(xnnpack_tags.ACTIVATION, xnnpack_tags.NHWC),
-    *(qnn_tags.QUANTIZATION, qnn_tags.REQUANTIZATION, qnn_tags.AXIS_ORDER, qnn_tags.PERMUTES_INSERTED),
-)
-_NOTED = (*MEANINGFUL, "custom", "debug_handle")
+_NOTES = ("custom", "debug_handle")  # These change no result, but writing them counts as a pass's doing.
 
 
 class Snapshot:
     """`program` says what the placeholders are; with none, all are inputs. `earlier` is the snapshot before this."""
 
-    def __init__(self, module: GraphModule, program: ExportedProgram | None, earlier: "Snapshot | None" = None) -> None:
+    def __init__(
+        self,
+        module: GraphModule,
+        program: ExportedProgram | None,
+        inspector: PassInspector,
+        earlier: "Snapshot | None" = None,
+    ) -> None:
+        self.inspector = inspector
         self._copies: dict[Any, torch.Tensor] = {}
         self._earlier_copies = earlier._copies if earlier else {}
-        self.graph = Graph()
-        nodes: dict[Node, Node] = {}
-        for node in module.graph.nodes:
-            nodes[node] = self.graph.node_copy(node, nodes.__getitem__)
-            nodes[node].name = node.name
-            nodes[node].meta |= {key: self._copied(node.meta[key]) for key in MEANINGFUL if key in node.meta}
+        self.graph, _ = copy_graph(module.graph)
+        for node in self.graph.nodes:
+            node.meta |= {key: self._copied(node.meta[key]) for key in inspector.metadata if key in node.meta}
         placeholders = self.graph.find_nodes(op="placeholder")
         given = [InputSpec(InputKind.USER_INPUT, TensorArgument(node.name), None) for node in placeholders]
         specs = program.graph_signature.input_specs if program else given
         self.specs = {node.name: copy.copy(spec) for node, spec in zip(placeholders, specs, strict=True)}
         self.output_specs = [copy.copy(spec) for spec in program.graph_signature.output_specs] if program else []
         self.inputs = [node for node in placeholders if self.specs[node.name].kind is InputKind.USER_INPUT]
-        state = {**program.state_dict, **program.constants} if program else {}
+        state = state_of(program) if program else {}
         # By node name: the parameters, buffers, constants and nested graphs.
         self.held = {
             node.name: self._copied(state[str(self.specs[node.name].target)])
@@ -55,10 +57,7 @@ class Snapshot:
             if node.op == "get_attr":
                 self.held[node.name] = self._copied(operator.attrgetter(str(node.target))(module))
         self._earlier_copies = {}
-        # Tags replace strides, so the layouts that the caller expects are those from before there were tags.
-        tagged = any(xnnpack_tags.NHWC in node.meta for node in self.graph.nodes)
-        by_strides = [xnnpack_tags.is_channels_last(result) for result in self.results]
-        self.channels_last_outputs: list[bool] = earlier.channels_last_outputs if tagged and earlier else by_strides
+        inspector.carry_over(self.graph, earlier.graph if earlier else None)
 
     @property
     def results(self) -> list[Any]:
@@ -87,8 +86,8 @@ class Snapshot:
 
         lines: list[str] = []
         for node in self.graph.nodes:
-            keys = _NOTED if node.op == "call_function" else MEANINGFUL
-            noted = {key: node.meta[key] for key in keys if node.meta.get(key)}
+            noted = {key: node.meta[key] for key in self.inspector.metadata if node.meta.get(key, False) is not False}
+            noted |= {key: node.meta[key] for key in _NOTES if node.op == "call_function" and node.meta.get(key)}
             what = self.held.get(node.name, node.target if node.op != "placeholder" else "input")
             line = str(_plain(map_aggregate((node.op, what, node.args, node.kwargs, noted), described)))
             line = f"{line} {getattr(node.target, '__module__', '')}"
@@ -108,9 +107,11 @@ class Snapshot:
             return self._copies[digest]
         if isinstance(value, Mapping):
             return {key: self._copied(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._copied, value))
         if isinstance(value, GraphModule):
             return convert_module(value, call_aten)
-        return copy.copy(value) if hasattr(value, "output_min") else value
+        return copy.copy(value) if dataclasses.is_dataclass(value) else value
 
 
 def _digest(tensor: torch.Tensor) -> tuple[Any, ...]:

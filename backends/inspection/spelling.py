@@ -1,4 +1,4 @@
-"""What the modules that spell out a backend's metadata share."""
+"""Tools for `PassInspector.spell_out`."""
 
 import importlib.resources
 import operator
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-# On each node that was added to spell out metadata: "activation", "quantization" or "layout".
+# On each node that was added to spell out metadata: its purpose, such as "activation" or "layout".
 SPELLS_OUT = "edge_cts_spells_out"
 # True on each of the graph's own nodes whose result the backend holds with its channels last.
 CHANNELS_LAST = "edge_cts_channels_last"
@@ -63,7 +63,7 @@ def builder_mentions(package: str, node: Node, word: str) -> bool | None:
 
 @cache
 def _builder_sources(package: str) -> list[str]:
-    # By path, since importing Qualcomm's package has effects.
+    # By path, since importing a backend's package may have effects.
     folder = importlib.resources.files("executorch.exir").joinpath("..", *package.split("."))
     files = [file for file in folder.iterdir() if file.name.startswith("op_") and file.name.endswith(".py")]
     return [file.read_text(encoding="utf-8") for file in files]

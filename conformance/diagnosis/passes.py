@@ -1,8 +1,10 @@
-"""Names the first pass of a real lowering that changes a model's results, or raises. docs/passes.md has the rules."""
+"""Names the first pass of a real lowering that changes a model's results, or raises."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
+
+import torch
 
 from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case
@@ -10,31 +12,21 @@ from edge_cts.conformance.errors import first_line, root_cause
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.preparation import as_checked
 from edge_cts.conformance.harness.stages import Stage
+from edge_cts.conformance.operands import X, case
 from edge_cts.reference.judging.equivalence import Behaviour, compare
 
 if TYPE_CHECKING:  # a controller reads traces without importing ExecuTorch
     from edge_cts.backends.inspection.observing import Observation, View
 
-__all__ = ["PassStep", "PassTrace", "trace_passes"]
+__all__ = ["PassStep", "PassTrace", "installed_passes", "trace_passes"]
 
 Status = Literal["same", "changed", "raised", "undetermined"]
 
-# The passes whose metadata is spelled out, or means nothing to a graph's results.
-_UNDERSTOOD = (
-    *("torch.", "torchao.", "executorch.exir.", "executorch.backends.transforms."),
-    *("executorch.backends.xnnpack.", "executorch.backends.qualcomm."),
-)
+# Their passes write no metadata that changes what a graph computes.
+_UNDERSTOOD = ("torch", "torchao", "executorch.exir", "executorch.backends.transforms")
 _WRITTEN_BY_TRACING = {
-    *(
-        "val",
-        "tensor_meta",
-        "example_value",
-        "unbacked_bindings",
-        "eager_input_vals",
-        "seq_nr",
-        "custom",
-        "debug_handle",
-    ),
+    *("val", "tensor_meta", "example_value", "unbacked_bindings", "eager_input_vals"),
+    *("seq_nr", "custom", "debug_handle"),
     *("from_node", "original_aten", "torch_fn", "source_fn_stack", "nn_module_stack", "stack_trace"),
 }
 
@@ -88,9 +80,11 @@ def trace_passes(
 ) -> PassTrace:
     """Call it in a child process. The fact `current_pass` holds a pass's name while it runs, and is None otherwise.
 
-    No builder of XNNPACK or QNN makes a delegate, and nothing is compiled. The trace ends at the first wrong pass, or,
-    if `until` is given, when that says so of the steps so far. With `only`, the other passes run unwatched.
+    The trace ends at the first wrong pass, or, if `until` is given, when that says so of the steps so far. With `only`,
+    the other passes run unwatched.
     """
+    if backend.inspector().passes is None:
+        return PassTrace([], "the adapter's inspector knows no passes")
     from edge_cts.backends.inspection.observing import Finished, observe_passes
 
     stages.enter(Stage.PREPARE)
@@ -128,6 +122,23 @@ def trace_passes(
     return PassTrace(steps, error)
 
 
+def installed_passes(backend: Backend, name: str, seed: int = 0) -> list[tuple[str, str]]:
+    """The pipeline and name of each pass that a lowering calls, in order. ExecuTorch's are `edge`, the rest `name`."""
+    from edge_cts.backends.inspection.observing import observe_passes
+
+    found: dict[tuple[str, str], None] = {}
+
+    def note(seen: "Observation") -> None:
+        shared = seen.module.startswith(("executorch.exir.", "torch.", "torchao.")) and not seen.in_delegate
+        found["edge" if shared else name, seen.name] = None
+
+    # A quantized lowering runs the quantizer's passes too.
+    precision = next((name for name in backend.precisions if backend.precision(name).quantized), backend.precisions[0])
+    model = case("probe", torch.nn.functional.hardtanh, X(3, 4)).model(seed)
+    observe_passes(backend, model.module, model.inputs, None, precision, note)
+    return list(found)
+
+
 class _Judge:
     def __init__(self) -> None:
         self.latest: tuple[View, Behaviour] | None = None
@@ -160,12 +171,11 @@ class _Judge:
         return True, found.status, found.detail
 
     def _note_metadata(self, module: str, before: "View", after: "View") -> None:
-        """A vendor's pass may leave part of the meaning in tags of its own, as XNNPACK's and QNN's do."""
-        from edge_cts.backends.inspection.snapshot import MEANINGFUL
-
-        if not module.startswith(_UNDERSTOOD):
+        """A pass may leave part of the meaning in tags that the inspector does not spell out."""
+        inspector = after.snapshot.inspector
+        if not any(f"{module}.".startswith(f"{package}.") for package in (*_UNDERSTOOD, *inspector.understood)):
             written = after.snapshot.metadata_keys - before.snapshot.metadata_keys
-            self.foreign_metadata |= written - {*_WRITTEN_BY_TRACING, *MEANINGFUL}
+            self.foreign_metadata |= written - {*_WRITTEN_BY_TRACING, *inspector.metadata}
 
     def _behaviour(self, view: "View") -> Behaviour:
         """One pass's result is usually the next one's input, and is then evaluated once."""

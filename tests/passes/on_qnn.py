@@ -3,20 +3,32 @@
 import json
 import sys
 from pathlib import Path
+from unittest import mock
 
+from checks import checks, outcome
 from pass_faults import CLIP, CONV, culprit, drop_the_last, lower_the_bound, nodes_of, with_fault
 
 from edge_cts.backends.base import Unavailable
 from edge_cts.backends.inspection.builders import installed_builders
 from edge_cts.backends.qnn import QnnBackend
 from edge_cts.backends.torch_speedups import apply_speedups
-from edge_cts.conformance.diagnosis.passes import trace_passes
-from edge_cts.conformance.suites.pipelines.discovery import installed_passes
+from edge_cts.conformance.diagnosis.passes import installed_passes, trace_passes
 
 
 def shrink_the_scale(module):
     (node,) = nodes_of(module, "relu")
     node.meta["quant_attrs"]["scale"] /= 2
+
+
+def chips_asked_for(label, soc):
+    """By one check, on an adapter with that option."""
+    from executorch.backends.qualcomm.utils import utils
+
+    (check,) = [each for each in checks("transforms") if each.label == label]
+    real = utils.generate_qnn_executorch_compiler_spec
+    with mock.patch.object(utils, real.__name__, side_effect=real) as spy:
+        verdict = outcome(check, QnnBackend({"soc": soc})).verdict
+    return [verdict, *(call.kwargs["soc_model"].name for call in spy.call_args_list)]
 
 
 def gather():
@@ -41,6 +53,7 @@ def gather():
             for name, (case, precision, spoil) in faults.items()
         },
         "cleared": trace_passes(CONV, QnnBackend(), "int8", 0).cleared,
+        "chips": chips_asked_for("qnn-DecomposeRoll-passes/transforms/decompose_roll/flat", "SM8550"),
         "passes": installed_passes(QnnBackend(), "qnn"),
         "builders": [builder.op for builder in installed_builders("qnn")],
     }

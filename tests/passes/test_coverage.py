@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from checks import checks, outcome
 from commands import environment
 from executorch.backends.xnnpack import _passes
 from executorch.exir.pass_base import ExportPass
@@ -13,13 +14,14 @@ from pass_faults import lower_the_bound, with_fault
 
 from edge_cts.backends.inspection.builders import installed_builders
 from edge_cts.backends.xnnpack import XnnpackBackend
-from edge_cts.conformance.diagnosis.passes import PassStep, PassTrace
-from edge_cts.conformance.suites.pipelines import CASES, judging
-from edge_cts.conformance.suites.pipelines.discovery import installed_passes
+from edge_cts.conformance import test_transforms as subject
+from edge_cts.conformance.diagnosis.passes import PassStep, PassTrace, installed_passes
 
-PAGE = Path(__file__).parents[2] / "docs" / "pass-coverage.md"
-FIRES = CASES["passes/xnnpack/FuseActivationPass/fires/add_hardtanh"]
-OUTSIDE = CASES["passes/xnnpack/FuseActivationPass/outside/div"]
+PAGE = Path(__file__).parents[2] / "docs" / "generated" / "pass-coverage.md"
+CHECKS = {each.row.id: each for each in checks("transforms")}
+FIRES = CHECKS["passes/xnnpack/FuseActivationPass/fires/add_hardtanh"]
+OUTSIDE = CHECKS["passes/xnnpack/FuseActivationPass/outside/div"]
+RUNS_AGAIN = CHECKS["passes/qnn/LayoutTransform/fires/repeat"]
 UNRUNNABLE = "the graph after it cannot be evaluated: RuntimeError: bad rank"
 
 
@@ -63,6 +65,10 @@ def test_faults_in_qnn_passes_are_attributed_and_a_healthy_lowering_is_cleared(q
     assert len(qnn["culprits"]) == 6 and qnn["cleared"]
 
 
+def test_a_transformation_is_lowered_for_the_chosen_soc(qnn):
+    assert qnn["chips"] == ["pass", "SM8550"]
+
+
 def test_a_new_pass_shows_as_uncovered():
     class BrandNewPass(ExportPass):
         pass
@@ -74,9 +80,9 @@ def test_a_new_pass_shows_as_uncovered():
         return real(manager)
 
     with mock.patch.object(_passes.XNNPACKPassManager, "transform", transform):
-        outcome = judging.check_coverage("xnnpack", CASES.values())
-    assert outcome.verdict == "declined" and "BrandNewPass" in outcome.detail
-    assert "FuseActivationPass" not in outcome.detail
+        found = outcome(CHECKS["passes/xnnpack/all_have_cases"])
+    assert found.verdict == "declined" and "BrandNewPass" in found.detail
+    assert "FuseActivationPass" not in found.detail
 
 
 @pytest.mark.parametrize(
@@ -93,21 +99,30 @@ def test_a_new_pass_shows_as_uncovered():
         (OUTSIDE, [(True, "changed")], "", "wrong-result"),
         (OUTSIDE, [], "", "declined"),
         (OUTSIDE, [], "ValueError: elsewhere", "invalid"),
+        (RUNS_AGAIN, [(True, "same")], "", "declined"),
+        (RUNS_AGAIN, [(True, "same"), (True, "same", "", "", True)], "", "pass"),
     ],
 )
 def test_only_a_pass_that_was_seen_at_work_gets_credit(each, steps, error, verdict):
-    trace = PassTrace([PassStep(each.name, *step) for step in steps], error)
-    assert judging.outcome_of(each, trace).verdict == verdict
+    trace = PassTrace([PassStep(each.row.case.real.name, *step) for step in steps], error)
+    with mock.patch.object(subject, "trace_passes", return_value=trace):
+        assert outcome(each, XnnpackBackend()).verdict == verdict
 
 
-@pytest.mark.parametrize(("spoiled", "verdict"), [("FuseActivationPass", "wrong-result"), ("ConstPropPass", "pass")])
-def test_a_check_fails_for_its_own_pass_only(spoiled, verdict):
+def spoiled(name):
     def spoil(module):
         lower_the_bound(module)
         for node in module.graph.nodes:
             node.meta.pop("XNN_FUSED_ACTIVATION", None)
 
-    with mock.patch.object(
-        judging, "adapter_named", lambda _: with_fault(XnnpackBackend, getattr(_passes, spoiled), spoil)
-    ):
-        assert judging.check_pass(FIRES, "fp32").verdict == verdict
+    return with_fault(XnnpackBackend, getattr(_passes, name), spoil)
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("FuseActivationPass", "wrong-result"), ("ConstPropPass", "pass")])
+def test_a_check_fails_for_its_own_pass_only(name, verdict):
+    assert outcome(FIRES, spoiled(name)).verdict == verdict
+
+
+def test_the_seed_chooses_the_data_of_a_pipelines_check():
+    first, other = (outcome(FIRES, spoiled("FuseActivationPass"), seed).detail for seed in (0, 1))
+    assert "elements differ" in first and "elements differ" in other and first != other

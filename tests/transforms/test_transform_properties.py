@@ -1,6 +1,7 @@
 """Generated networks through generated sequences of transformations, and each rule on generated arguments."""
 
 import math
+import pkgutil
 
 import numpy as np
 import pytest
@@ -12,10 +13,10 @@ from transforming import assert_like_eager, export
 
 from edge_cts.conformance.catalogue.chains import chain
 from edge_cts.conformance.catalogue.layers import LAYERS, shape_after
-from edge_cts.reference import transforms
+from edge_cts.conformance.suites.transforms import REFERENCES
 from edge_cts.reference.transforms.decompositions import division, elementwise, movement, reductions
 
-TRANSFORMATIONS = [name for name in transforms.__all__ if name != "is_folded"]
+TRANSFORMATIONS = sorted(set(REFERENCES.values()))
 
 
 def seeded(examples):
@@ -49,7 +50,7 @@ def test_any_sequence_of_transformations_keeps_a_networks_results(network, seque
     program = export(model)
     program = program.run_decompositions() if decomposed else program
     for name in sequence:
-        program = getattr(transforms, name)(program)
+        program = pkgutil.resolve_name(name)(program)
     assert_like_eager(program, model)
 
 

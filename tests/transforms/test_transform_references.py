@@ -1,5 +1,6 @@
 """Each reference, on the suite's cases and on the models that the real pass gets wrong."""
 
+import dataclasses
 import functools
 import io
 import math
@@ -7,16 +8,16 @@ import pkgutil
 
 import pytest
 import torch
+from checks import checks, outcome
 from torch import nn
 from torch.nn import functional as F
 from transforming import assert_like_eager, export, names
 
+from edge_cts.backends.portable import PortableBackend
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.catalogue import chains, convolutions, matrices, movement, pooling, sharing
 from edge_cts.conformance.operands import W, X, case
-from edge_cts.conformance.suites.transforms import REFERENCES, implementations
-from edge_cts.conformance.suites.transforms.cases import CASES
-from edge_cts.conformance.suites.transforms.judging import check
+from edge_cts.conformance.suites.transforms import CASES, REFERENCE_ROWS, REFERENCES
 from edge_cts.reference import transforms
 from edge_cts.reference.transforms.decompositions import RULES
 from edge_cts.reference.transforms.nodes import calls, name_of
@@ -27,9 +28,12 @@ def fingerprint(program):
     return str(program.graph), {name: (value.shape, value.tolist()) for name, value in state.items()}
 
 
-@pytest.mark.parametrize("id", CASES)
-def test_the_reference_transforms_exactly_what_the_case_says_and_only_once(id, monkeypatch):
-    reference = implementations.load(CASES[id].transformation, "reference")
+@pytest.mark.parametrize(
+    "check", [each for each in checks("transforms") if each.implementation == "reference"], ids=lambda each: each.row.id
+)
+def test_the_reference_transforms_exactly_what_the_case_says_and_only_once(check):
+    real = check.row.case.real
+    reference = real.reference.function
 
     def checked(program):
         before = fingerprint(program)
@@ -38,9 +42,9 @@ def test_the_reference_transforms_exactly_what_the_case_says_and_only_once(id, m
         assert [n.target for n in reference(result).graph.nodes] == [n.target for n in result.graph.nodes]
         return result
 
-    monkeypatch.setattr(implementations, "load", lambda *_: checked)
-    outcome = check(CASES[id], "reference")
-    assert (outcome.verdict, outcome.metrics) == ("pass", {"sites": CASES[id].sites}), outcome.detail
+    rule = dataclasses.replace(check.rule, implementations={"reference": {real.name: checked}})
+    found = outcome(dataclasses.replace(check, rule=rule), PortableBackend())
+    assert (found.verdict, found.metrics) == ("pass", {"sites": check.row.case.sites}), found.detail
 
 
 @functools.cache
@@ -114,7 +118,7 @@ def test_reshapes_around_a_linear_layer_go_and_an_added_vector_becomes_its_bias(
 @pytest.mark.parametrize("id", ["conv1d/quantized", "linear_as_conv2d/quantized", "channels_last/quantized"])
 def test_a_quantized_operator_stays_between_dequantize_and_quantize(id):
     each = CASES[f"passes/transforms/{id}"]
-    result = implementations.load(each.transformation, "reference")(export(each.case.model(0)))
+    result = each.real.reference.function(export(each.case.model(0)))
     (conv,) = [node for node in result.graph.nodes if calls(node, "conv2d")]
 
     def past_layout(node, onwards):
@@ -164,8 +168,9 @@ def test_a_transformed_program_can_be_saved_with_its_marks():
 
 def test_every_transformation_has_a_reference_and_a_case_that_it_applies_to():
     assert all(callable(pkgutil.resolve_name(name)) for name in REFERENCES.values())
-    assert {each.transformation.real for each in CASES.values() if each.sites} == REFERENCES.keys()
-    assert {each.transformation.family for each in CASES.values()} == {None, *RULES}
+    assert {row.case.real.name for row in REFERENCE_ROWS if row.case.sites} == REFERENCES.keys()
+    labels = {row.case.real.reference.label for row in REFERENCE_ROWS if row.case.real.reference.as_operator}
+    assert labels == {f"decompose_{family}" for family in RULES}
 
 
 def test_bad_arguments_get_clear_errors():

@@ -6,12 +6,13 @@ import types
 
 import pytest
 import transforming
+from checks import checks
+from checks import outcome as outcome_of
 from executorch.backends.xnnpack import _passes
 from executorch.exir.pass_base import PassResult
 
-from edge_cts.conformance.suites.transforms import REFERENCES, checks
-from edge_cts.conformance.suites.transforms.cases import CASES
-from edge_cts.conformance.suites.transforms.judging import check
+from edge_cts.backends.xnnpack import XnnpackBackend
+from edge_cts.conformance.suites.transforms import REFERENCE_ROWS, REFERENCES
 
 
 class FusesNothing(_passes.FuseActivationPass):
@@ -35,8 +36,11 @@ def planted(monkeypatch):
     monkeypatch.setitem(sys.modules, "planted", module)
 
 
-def outcome(id, implementation):
-    return check(CASES[f"passes/transforms/{id}"], implementation)
+def outcome(id, implementation, seed=0):
+    """A function needs nothing of its row's backend, so all run on one that is always there."""
+    named = checks("transforms", "--transforms", implementation)
+    (check,) = [each for each in named if each.row.id == f"passes/transforms/{id}"]
+    return outcome_of(check, XnnpackBackend(), seed)
 
 
 @pytest.mark.parametrize(
@@ -73,14 +77,23 @@ def test_verdict(implementation, id, verdict, detail):
 
 
 def test_doing_nothing_earns_no_pass_for_any_transformation():
-    one_each = {each.transformation.name: each for each in CASES.values() if each.sites and not each.decomposed}
-    assert {check(each, "planted:IDLE").verdict for each in one_each.values()} == {"declined"}
+    one_each = {row.case.real: row.id for row in REFERENCE_ROWS if row.case.sites and not row.case.decomposed}
+    verdicts = {outcome(id.removeprefix("passes/transforms/"), "planted:IDLE").verdict for id in one_each.values()}
+    assert verdicts == {"declined"}
+
+
+def test_the_seed_chooses_the_data():
+    first, again, other = (outcome("batch_norm_folding/conv", "transforming:FAULTY", seed).detail for seed in (0, 0, 1))
+    assert "elements differ" in first and "elements differ" in other and first == again != other
 
 
 def test_a_users_implementations_take_the_place_of_the_built_in_ones():
-    listed = list(checks(["vendor:PASSES"]))
-    assert {each.implementation for each in listed} == {"vendor:PASSES"}
-    assert len({each.id for each in listed}) == len(listed) == len(list(checks([]))) // 2
+    def listed(*names):
+        return [each for each in checks("transforms", "--transforms", *names) if each.rule.option]
+
+    yours = listed("vendor:PASSES")
+    assert {each.implementation for each in yours} == {"vendor:PASSES"}
+    assert len({each.row.id for each in yours}) == len(yours) == len(listed()) // 2
 
 
 @pytest.mark.parametrize(
@@ -88,12 +101,12 @@ def test_a_users_implementations_take_the_place_of_the_built_in_ones():
     [
         ("transforming:idle", "must be a dict such as {'FuseBatchNormPass': yours}"),
         ("transforming:MISSPELT", "'FuseBatchnormPass', which names no pass"),
-        ("transforming:RETURNS_NOTHING", "not NoneType"),
+        ("transforming:RETURNS_NOTHING", "NoneType"),
     ],
 )
 def test_bad_implementations_get_clear_errors(implementation, message):
-    with pytest.raises((TypeError, ValueError), match=message):
-        outcome("batch_norm_folding/conv", implementation)
+    found = outcome("batch_norm_folding/conv", implementation)
+    assert found.verdict == "lowering-error" and message in found.detail
 
 
 def test_every_decompose_pass_of_the_pinned_executorch_has_a_rule():

@@ -1,32 +1,58 @@
-"""Holds XNNPACK's and QNN's graph transformations, their references, or a vendor's, to the same cases."""
+"""One row for each pass of the real pipelines, and all that comes from those rows. `rows` says how one is written."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import importlib.metadata
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
-from edge_cts.conformance.checks import Check
-from edge_cts.conformance.harness.outcome import Outcome
-from edge_cts.conformance.suites.transforms.cases import CASES
-from edge_cts.conformance.suites.transforms.table import TRANSFORMATIONS
+from packaging.version import Version
 
-__all__ = ["REFERENCES", "checks"]
+from edge_cts.conformance.harness.checks.rules import Row
+from edge_cts.conformance.suites.transforms import edge, qnn, qnn_decompositions, xnnpack
+from edge_cts.conformance.suites.transforms.rows import PassCase, Pipeline
 
-# The class of each real pass, and the dotted name of its reference.
+__all__ = ["CASES", "COVERAGE_ROWS", "INSTALLED", "PIPELINES", "PIPELINE_ROWS", "REFERENCES", "REFERENCE_ROWS"]
+
+# These passes run under every adapter. The portable one is the cheapest, but cannot quantize.
+_EDGE_BACKENDS = {"fp32": "portable", "fp16": "portable", "int8": "xnnpack"}
+PIPELINES = (
+    Pipeline("edge", "Edge", edge.PASSES, at="fp32", backends=_EDGE_BACKENDS),
+    Pipeline("xnnpack", "XNNPACK", xnnpack.PASSES, at="fp32", in_delegate=True),
+    Pipeline("qnn", "QNN", {**qnn_decompositions.PASSES, **qnn.PASSES}, at="fp16"),
+)
+INSTALLED = object()  # as an implementation: the passes of the installed ExecuTorch
+
+
+def _dotted_name(function: Callable[..., Any]) -> str:
+    function = function.func if isinstance(function, partial) else function
+    return f"{function.__module__}.{function.__name__}"
+
+
+def _installed_cases() -> Iterator[tuple[Pipeline, PassCase]]:
+    installed = Version(importlib.metadata.version("executorch")).release
+    for pipeline in PIPELINES:
+        yield from ((pipeline, each) for each in pipeline.cases() if Version(each.real.since).release <= installed)
+
+
+def _reference_rows() -> Iterator[Row]:
+    for pipeline, each in _installed_cases():
+        if each.expects == "reference" and (reference := each.real.reference):
+            built_in = {"reference": {each.real.name: reference.function}, each.real.name: INSTALLED}
+            backend = pipeline.backends.get(each.at, pipeline.name)
+            yield Row(each.case.id, backend, each, each.case.level, implementations=built_in)
+
+
+def _pipeline_rows() -> Iterator[Row]:
+    for pipeline, each in _installed_cases():
+        for precision in each.at.split() if each.expects != "reference" else ():
+            yield Row(each.case.id, pipeline.backends.get(precision, pipeline.name), each, each.case.level, precision)
+
+
+CASES: Mapping[str, PassCase] = {each.case.id: each for pipeline in PIPELINES for each in pipeline.cases()}
+# The name of each real pass, and the dotted name of its reference.
 REFERENCES: Mapping[str, str] = {
-    each.real: f"edge_cts.reference.transforms.{each.reference}" for each in TRANSFORMATIONS.values()
+    real.name: _dotted_name(real.reference.function) for each in PIPELINES for real in each.passes if real.reference
 }
-
-_SMOKE = ("passes/transforms/batch_norm_folding/conv", "passes/transforms/decompose_roll/flat")
-
-
-def checks(implementations: Sequence[str]) -> Iterator[Check]:
-    for id, case in CASES.items():
-        for implementation in implementations or ("reference", case.transformation.real):
-            run = partial(_check, id, implementation)
-            yield Check(id, case.transformation.backend, implementation, run, "smoke" if id in _SMOKE else "standard")
-
-
-def _check(id: str, implementation: str) -> Outcome:
-    # The controller lists checks without ExecuTorch, which only their children import.
-    from edge_cts.conformance.suites.transforms.judging import check
-
-    return check(CASES[id], implementation)
+REFERENCE_ROWS = list(_reference_rows())
+PIPELINE_ROWS = list(_pipeline_rows())
+COVERAGE_ROWS = [Row(f"passes/{each.name}/all_have_cases", each.name, each) for each in PIPELINES if not each.backends]
