@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from edge_cts.reference.judging.faults import FaultKind
+from edge_cts.reports.failures import Ending
 from edge_cts.reports.operators import topic_of
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import Run
@@ -13,14 +15,9 @@ from edge_cts.reports.text import clipped
 
 Basis = Literal["known defect", "culprit", "symptom"]
 
-_WORST = re.compile(r"(?<=worst at )\[[\d, ]*\]: got .*|Greatest absolute difference: \S+ at index \([\d, ]*\)")
-# ExecuTorch's exceptions carry only a code. The reason is the first line that its C++ logged.
-_BARE_CODE = re.compile(r"error:? 0x")
-_NATIVE_LINE = re.compile(r"^ *\[\w+\.(?:cpp|h):\d+\] (.+)", re.MULTILINE)
 _NUMBERS = re.compile(r"\[[-\d, ]+\]|\b0x[\da-f]+|(?<![A-Za-z\d])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![A-Za-z\d])")
 _NODE_NAME = re.compile(r"\b(?:aten|quantized_decomposed)_\w+")
 _FOLDERS = re.compile(r"(?<!\w)(?:/[\w.+-]+){2,}/")
-_FORM = re.compile(r": got (shape|dtype) ")
 _TITLE_LENGTH = 160
 
 
@@ -64,8 +61,7 @@ def cause_of(record: Record) -> tuple[Basis, str]:
 
 def worst_element(record: Record) -> str:
     """Such as `[0, 6]: got -0.06, expected -0.28, bound 1.2e-06`."""
-    found = _WORST.search(record.detail) if record.verdict is Verdict.WRONG_RESULT else None
-    return found[0] if found else ""
+    return record.failure.worst if record.failure else ""
 
 
 def _example_order(record: Record) -> tuple[bool, int, int, str]:
@@ -73,14 +69,16 @@ def _example_order(record: Record) -> tuple[bool, int, int, str]:
 
 
 def _symptom(record: Record) -> str:
+    """Coarser than a signature for errors, and finer for wrong results, which only their subject tells apart."""
+    failure = record.failure
+    assert failure is not None
     where = topic_of(record).name + (f" ({record.implementation})" if record.implementation else "")
-    if record.verdict is Verdict.WRONG_RESULT:
+    if isinstance(failure.kind, FaultKind):
         if record.blame == "quantizer":
             return f"The quantizer spoils {where}"
-        form = _FORM.search(record.headline)
-        return f"Wrong {form[1] if form else 'result' if record.is_check else 'values'} in {where}"
-    if record.verdict in (Verdict.CRASH, Verdict.TIMEOUT):
-        return f"{record.verdict.capitalize()} in {where}: {record.headline}"
-    logged = _NATIVE_LINE.search(record.detail) if _BARE_CODE.search(record.headline) else None
-    message = (logged[1] if logged else record.headline)[: 4 * _TITLE_LENGTH]
+        of_form = failure.kind in (FaultKind.SHAPE, FaultKind.DTYPE)
+        return f"Wrong {failure.kind if of_form else 'result' if record.is_check else 'values'} in {where}"
+    if failure.kind is not Ending.RAISED:
+        return f"{record.verdict.capitalize()} in {where}: {failure.message}"
+    message = (failure.logged or failure.message)[: 4 * _TITLE_LENGTH]
     return _NUMBERS.sub("N", _NODE_NAME.sub("NODE", _FOLDERS.sub("", message))) or f"{record.verdict} in {where}"

@@ -103,7 +103,7 @@ def _changes(old: Record, new: Record, drift: float) -> Iterator[Change]:
         yield Change(_transition(old.verdict, new.verdict), old, new, f"{old.verdict} -> {new.verdict}{known}{why}")
     elif new.verdict is Verdict.PASS:
         # A case about operators passes only if they are delegated. A model passes if anything is.
-        is_model = "model" in new.tags or new.kind == "latency"
+        is_model = new.of_model or new.kind == "latency"
         first, second = old.delegated, new.delegated
         if is_model and first is not None and second is not None and first - second > _DELEGATION_SLACK:
             yield Change(Finding.LESS_DELEGATED, old, new, f"{first:.0%} -> {second:.0%} of the nodes")

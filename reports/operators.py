@@ -17,11 +17,11 @@ def topic_of(record: Record) -> Topic:
     path = record.id.split("/")
     if record.is_check:
         named = path[1:] or path
-        # As in passes/xnnpack/FuseActivationPass/... and passes/const_prop/...
+        # As in passes/BACKEND/PASS/... and passes/const_prop/...
         in_a_pipeline = named[0] in (record.backend, "edge", "transforms")
         name = "/".join(named[: 2 if in_a_pipeline else 1])
         return Topic("pass" if record.kind == "pass" else "lowering", name)
-    if "model" in record.tags or record.kind == "latency":
+    if record.of_model or record.kind == "latency":
         return Topic("model", record.id)
     operators = {_base_name(op) for op in record.ops}
     # As in conv2d/plain, opinfo/conv2d/3 and aten/add.Scalar.

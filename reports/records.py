@@ -1,12 +1,17 @@
 """One record says what happened to one case on one backend, precision and target."""
 
 import math
+import operator
 from enum import StrEnum
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from edge_cts.reference.judging.faults import FaultKind
 from edge_cts.reference.precision import PRECISIONS, Precision
+from edge_cts.reports.failures import Ending, Failure, Stage
+from edge_cts.reports.older_records import read_from_text
+from edge_cts.reports.timings import Blocks, OperatorTime
 
 Kind = Literal["execution", "pass", "lowering", "latency"]
 Blame = Literal["backend", "quantizer", "fallback", "unknown"]
@@ -31,6 +36,21 @@ class Verdict(StrEnum):
     def failed(self) -> bool:
         return self not in (Verdict.PASS, Verdict.DECLINED, Verdict.INVALID)
 
+    def plain_failure(self, detail: str) -> Failure:
+        """For a failure of which no more is known than its verdict."""
+        stage, kind = _FAILURES[self]
+        return Failure(stage=stage, kind=kind, message=detail.partition("\n")[0])
+
+
+_FAILURES: dict[Verdict, tuple[Stage, FaultKind | Ending]] = {
+    Verdict.WRONG_RESULT: (Stage.JUDGE, FaultKind.VALUES),
+    Verdict.LOWERING_ERROR: (Stage.LOWER, Ending.RAISED),
+    Verdict.LOAD_ERROR: (Stage.LOAD, Ending.RAISED),
+    Verdict.RUN_ERROR: (Stage.RUN, Ending.RAISED),
+    Verdict.CRASH: (Stage.RUN, Ending.DIED),
+    Verdict.TIMEOUT: (Stage.RUN, Ending.TIMED_OUT),
+}
+
 
 class Setup(NamedTuple):
     """All that ran a case."""
@@ -48,8 +68,13 @@ class Setup(NamedTuple):
         return " ".join(filter(None, words))
 
 
+def _optional(empty: Any) -> Any:
+    """A field that few records have. It is left out of the others' JSON."""
+    return Field(default=empty, exclude_if=operator.not_)
+
+
 class Record(BaseModel):
-    """A line of results.jsonl. docs/results.md describes each field."""
+    """A line of results.jsonl. docs/lookup/results.md describes each field."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -57,7 +82,7 @@ class Record(BaseModel):
     kind: Kind
     backend: str
     precision: str | None = None
-    own_precision: Precision | None = None  # its row, if the adapter declared it
+    own_precision: Precision | None = _optional(None)  # its row, if the adapter declared it
     target: str | None = None
     implementation: str | None = None
     backend_options: dict[str, str] = {}
@@ -66,6 +91,7 @@ class Record(BaseModel):
     delegated: float | None = None
     emulated: bool = False
     detail: str = ""
+    failure: Failure | None = _optional(None)  # set if, and only if, the verdict is one
     blame: Blame | None = None
     culprit: str | None = None
     tags: list[str] = []
@@ -73,6 +99,19 @@ class Record(BaseModel):
     command: str | None = None
     known_defect: str | None = None
     cached: bool = False  # the lowering came from the cache; the program was run anew
+    worker: str = _optional("")  # xdist's, if it is on another machine
+    # Of a timed record.
+    notes: list[str] = _optional([])  # why a figure is missing
+    noise: str = _optional("")  # why its times should not be relied on
+    blocks: Blocks | None = _optional(None)
+    profile: list[OperatorTime] = _optional([])
+    stats: dict[str, dict[str, Any]] = _optional({})  # pytest-benchmark's, by who was timed
+
+    @model_validator(mode="after")
+    def _with_its_failure(self) -> Self:
+        if self.verdict.failed and self.failure is None:
+            self.failure = read_from_text(self.verdict.plain_failure(self.detail), self.detail)
+        return self
 
     @field_validator("metrics", mode="before")
     @classmethod
@@ -87,16 +126,40 @@ class Record(BaseModel):
         }
 
     @property
+    def of_model(self) -> bool:
+        return "model" in self.tags
+
+    @property
+    def arrived_quantized(self) -> bool:
+        return ARRIVED_QUANTIZED in self.tags
+
+    @property
+    def is_baseline(self) -> bool:
+        return BASELINE in self.tags
+
+    @property
+    def only_in_pack(self) -> bool:
+        return ONLY_IN_PACK in self.tags
+
+    @property
+    def threads(self) -> int:
+        return int(self.metrics.get("threads", 1))
+
+    @property
+    def noisy(self) -> bool:
+        return bool(self.metrics.get("noisy"))
+
+    @property
     def setup(self) -> Setup:
         options = tuple(sorted(self.backend_options.items()))
         names = self.backend, self.precision or "", self.target or "", self.implementation or ""
-        return Setup(*names, options, ARRIVED_QUANTIZED in self.tags)
+        return Setup(*names, options, self.arrived_quantized)
 
     @property
     def key(self) -> tuple[str, Kind, Setup, float | None]:
         """A run holds one record for each key. A benchmark has one for each number of threads."""
         # A model is the same case whether or not the run got far enough to see that it is quantized.
-        setup = self.setup._replace(arrived_quantized=False) if ARRIVED_QUANTIZED in self.tags else self.setup
+        setup = self.setup._replace(arrived_quantized=False) if self.arrived_quantized else self.setup
         return self.id, self.kind, setup, self.metrics.get("threads") if self.kind == "latency" else None
 
     @property
@@ -110,11 +173,11 @@ class Record(BaseModel):
 
     @property
     def is_quantized(self) -> bool:
-        return bool(self.precision_row and self.precision_row.quantized) or ARRIVED_QUANTIZED in self.tags
+        return bool(self.precision_row and self.precision_row.quantized) or self.arrived_quantized
 
     @property
     def variant(self) -> str:
-        """What ran the case, such as `xnnpack fp32 host`."""
+        """What ran the case, as in `BACKEND fp32 host`."""
         return str(self.setup._replace(options=()))
 
     @property

@@ -1,4 +1,4 @@
-"""Whether a measurement got worse between two runs. docs/benchmarks.md gives the reasoning and the error rates."""
+"""Whether a measurement got worse between two runs. docs/lookup/benchmarks.md gives the reasoning."""
 
 import functools
 import itertools
@@ -6,16 +6,12 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
-
-from pydantic import BaseModel, PositiveFloat, ValidationError, model_validator
 
 from edge_cts.reports.records import Record
+from edge_cts.reports.timings import Blocks
 
-__all__ = ["Slowdown", "slowdowns"]
-
-CALM = 1.08  # a control that takes at most this many times its best time has found the machine calm
-_FEWEST_CALM = 8
+UNDISTURBED = 1.08  # a round is, if its control takes at most this many times its best time
+_FEWEST_ROUNDS = 8
 _FALSE_ALARMS = 0.05  # for a whole comparison, however many measurements it holds
 _DRIFT = 0.03  # between two runs, unseen by the control and by either run's own rounds
 _DRIFT_WITHOUT_CONTROL = 0.10
@@ -23,31 +19,6 @@ _CONTROL_DOUBT = 0.25  # a model does not feel the machine's state exactly as th
 _COUNT_GROWTH = 1.02
 _WORTH_KNOWING = 1.10
 _UNITS = {"latency_ms": "ms", "instructions": "instructions", "ddr_bytes": "bytes of memory traffic"}
-
-
-class Blocks(BaseModel):
-    """A record's `blocks`: one entry for each fresh process that timed the program."""
-
-    ms: list[PositiveFloat]  # the median call
-    control_ms: list[PositiveFloat]  # the median run of a fixed loop, between those calls
-    control: str  # which loop
-    inflated: list[float]  # the share of `ms` that may be waiting for a core
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if not 0 < len(self.ms) == len(self.control_ms) == len(self.inflated):
-            raise ValueError("each list needs one entry for each round")
-        if not all(0 <= share < 1 for share in self.inflated):
-            raise ValueError("a share lies between 0 and 1")
-        return self
-
-    def calmest(self, fewest: int) -> "Blocks":
-        """The control alone chooses, so the choice favours neither run."""
-        rounds = sorted(zip(self.control_ms, self.inflated, self.ms, strict=True), key=lambda r: r[0] / (1 - r[1]))
-        best = statistics.median_high(control for control, _, _ in rounds[:3])
-        calm = sum(control / (1 - inflated) <= CALM * best for control, inflated, _ in rounds)
-        control_ms, inflated, ms = map(list, zip(*rounds[: max(calm, fewest)], strict=True))
-        return Blocks(ms=ms, control_ms=control_ms, control=self.control, inflated=inflated)
 
 
 @dataclass(frozen=True)
@@ -83,7 +54,7 @@ def slowdowns(old: Sequence[Record], new: Sequence[Record]) -> list[Slowdown]:
 
 def _identity(record: Record) -> tuple[object, ...]:
     options = sorted(record.backend_options.items())
-    return record.id, record.kind, *record.setup[:4], *options, record.metrics.get("threads")
+    return record.id, record.kind, *record.setup[:4], *options, record.threads
 
 
 def _of_count(old: Record, new: Record, metric: str) -> Slowdown:
@@ -95,8 +66,8 @@ def _of_count(old: Record, new: Record, metric: str) -> Slowdown:
 def _of_latency(old: Record, new: Record, alpha: float) -> Slowdown:
     change = _change(old, new, "latency_ms")
     # So many that the interval need not reach to the most extreme pair of rounds.
-    fewest = next(count for count in itertools.count(_FEWEST_CALM) if _critical_rank(count, count, alpha) >= count)
-    before, after = _blocks(old, fewest), _blocks(new, fewest)
+    fewest = next(count for count in itertools.count(_FEWEST_ROUNDS) if _critical_rank(count, count, alpha) >= count)
+    before, after = (each.blocks and _least_disturbed(each.blocks, fewest) for each in (old, new))
     if not (before and after and (rank := _critical_rank(len(before.ms), len(after.ms), alpha))):
         ratio = new.metrics["latency_ms"] / old.metrics["latency_ms"]
         description = f"{change}: {ratio - 1:+.1%}, from too few rounds to tell a change from noise"
@@ -119,17 +90,18 @@ def _of_latency(old: Record, new: Record, alpha: float) -> Slowdown:
 
 
 def _change(old: Record, new: Record, metric: str) -> str:
-    threads = new.metrics.get("threads", 1)
-    name = f"{new.id} on {new.variant}" + (f", {threads:.0f} threads" if threads != 1 else "")
+    name = f"{new.id} on {new.variant}" + (f", {new.threads} threads" if new.threads != 1 else "")
     form = ".4g" if metric == "latency_ms" else ",.0f"
     return f"{name}: {old.metrics[metric]:{form}} -> {new.metrics[metric]:{form}} {_UNITS[metric]}"
 
 
-def _blocks(record: Record, fewest: int) -> Blocks | None:
-    try:
-        return Blocks.model_validate(getattr(record, "blocks", None)).calmest(fewest)
-    except ValidationError:
-        return None
+def _least_disturbed(blocks: Blocks, fewest: int) -> Blocks:
+    """The control alone chooses, so the choice favours neither run."""
+    rounds = sorted(zip(blocks.control_ms, blocks.inflated, blocks.ms, strict=True), key=lambda r: r[0] / (1 - r[1]))
+    best = statistics.median_high(control for control, _, _ in rounds[:3])
+    undisturbed = sum(control / (1 - inflated) <= UNDISTURBED * best for control, inflated, _ in rounds)
+    control_ms, inflated, ms = map(list, zip(*rounds[: max(undisturbed, fewest)], strict=True))
+    return Blocks(ms=ms, control_ms=control_ms, control=blocks.control, inflated=inflated)
 
 
 def _costs(blocks: Blocks, controlled: bool) -> list[float]:

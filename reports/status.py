@@ -1,9 +1,9 @@
-"""The exit status of a command that makes or reads results. docs/running.md has the table."""
+"""The exit status of a command that makes or reads results. docs/lookup/commands.md has the table."""
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
-from edge_cts.reports.records import BASELINE, Record, Verdict
+from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import Run
 from edge_cts.reports.summary import is_model
 from edge_cts.reports.text import counted
@@ -46,7 +46,7 @@ def not_proven(reasons: Sequence[str]) -> str:
 
 def _without_a_pass(records: Sequence[Record]) -> Iterator[str]:
     # A baseline and the suite's own reference say nothing of what was asked about.
-    asked = [record for record in records if BASELINE not in record.tags and record.implementation != "reference"]
+    asked = [record for record in records if not record.is_baseline and record.implementation != "reference"]
     verdicts = [record.verdict for record in asked or records]
     if not verdicts:
         yield "no case was run"

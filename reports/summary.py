@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC
 
-from edge_cts.reports.records import BASELINE, Record, Setup, Verdict
+from edge_cts.reports.records import Record, Setup, Verdict
 from edge_cts.reports.runs import Run
 
 FAITHFUL = "faithful to its quantized graph, and its accuracy is unknown"
@@ -46,11 +46,11 @@ def is_emulated(run: Run, record: Record) -> bool:
 
 def is_model(run: Run, record: Record) -> bool:
     """A whole model that was asked about. A random graph of `fuzz` has the tag too, but no command unless it fails."""
-    tagged = "model" in record.tags and record.command is not None
+    tagged = record.of_model and record.command is not None
     given = record.kind == "execution" and all(
         options.get("models") for options in run.merged_options.get(record.setup, [run.options])
     )
-    return (tagged or given) and BASELINE not in record.tags
+    return (tagged or given) and not record.is_baseline
 
 
 def is_only_faithful(record: Record) -> bool:

@@ -20,6 +20,12 @@ _KEPT_PROGRAMS = 16
 class WorkerDied(Exception):
     """The device says that the process which ran the program has died, and how."""
 
+    def __init__(self, how: str) -> None:
+        super().__init__(how)
+        # The protocol has only these words for it.
+        self.over_memory = how.startswith("the process was stopped for using more than")
+        self.killed = how.endswith("SIGKILL")
+
 
 class WorkerTimedOut(Exception):
     """The device says that a request overran, and has killed the process."""

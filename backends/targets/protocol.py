@@ -1,4 +1,4 @@
-"""The device runner's messages, as docs/device-runner.md specifies them."""
+"""The device runner's messages, as docs/lookup/device-runner.md specifies them."""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""Names the part of a backend that a failure comes from. docs/reducing.md gives the rules, in the order used here.
+"""Names the part of a backend that a failure comes from. docs/verdicts.md gives the rules, in the order used here.
 
 Each name rests on something that was observed. Where nothing was, the culprit is `undetermined`.
 """
@@ -17,13 +17,13 @@ from edge_cts.conformance.diagnosis.lowerings import Agreement, LoweringFinding,
 from edge_cts.conformance.diagnosis.passes import PassTrace, trace_passes
 from edge_cts.conformance.diagnosis.stacks import Stack, stack_of_lowering
 from edge_cts.conformance.diagnosis.symptoms import Symptom
-from edge_cts.conformance.diagnosis.trials import Trials, trouble
+from edge_cts.conformance.diagnosis.trials import Trials
 from edge_cts.conformance.harness import verdicts
-from edge_cts.conformance.harness.export_settings import settings_named_in
-from edge_cts.conformance.harness.isolation import Reply
 from edge_cts.conformance.harness.outcome import Outcome
+from edge_cts.conformance.harness.replies import Reply, Trouble
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.harness.sources import Address
+from edge_cts.reports.failures import Ending, Stage
 from edge_cts.reports.records import Record, Verdict
 
 _CHECKS_OF_PARTITIONERS = ("_sanity_check_graph_for_non_decomp_ops", "_get_node_list_with_same_tag")
@@ -77,16 +77,15 @@ class _Inquiry:
 
     def __init__(self, trials: Trials, address: Address, record: Record) -> None:
         self.trials, self.address, self.record = trials, address, record
-        self.symptom = Symptom.of(Outcome(record.verdict, record.detail, metrics=record.metrics))
+        self.symptom = Symptom.of(record)
+        self.failure = self.symptom.failure
         self.died = record.verdict in (Verdict.CRASH, Verdict.TIMEOUT)
-        self.in_lowering = record.verdict is Verdict.LOWERING_ERROR or (
-            self.died and record.headline.endswith("while lowering")
-        )
+        self.in_lowering = self.failure.stage is Stage.LOWER
 
     def conclude(self) -> Diagnosis:
         if self.record.blame == "quantizer":
             return Diagnosis(Part.QUANTIZER, "The quantize/dequantize graph is wrong before any backend has it.")
-        if settings := settings_named_in(self.record.headline):
+        if settings := " and ".join(self.failure.only_with):
             return Diagnosis(Part.EXPORT, "With that setting, this failure is gone.", settings)
         found = self._changing_pass() or self._overclaim() or self._failing_pass() or self._builder()
         found = found or (self._while_lowering() if self.in_lowering else self._while_running())
@@ -108,7 +107,7 @@ class _Inquiry:
         if not reply.facts.get("withheld") or not (reply.ok or verdicts.is_the_backends(reply)):
             return None
         outcome = reply.value if reply.ok else verdicts.outcome_of_trouble(reply, self.trials.process.limits)
-        if outcome.verdict in (self.record.verdict, Verdict.INVALID):
+        if outcome is None or outcome.verdict in (self.record.verdict, Verdict.INVALID):
             return None
         claimed = "; and ".join(reply.facts["withheld"])
         return Diagnosis(Part.PARTITIONER, f"It claims {claimed}. With that left outside, this failure is gone.")
@@ -119,12 +118,12 @@ class _Inquiry:
         if step := self.passes.first_wrong:
             return Diagnosis(Part.PASS, f"Given a valid graph, this pass raised {_first(step.detail)}", step.name)
         for step in self.passes.undetermined[:1]:
-            if step.leaves_error(self.record.headline):
+            if step.leaves_error(self.failure.message):
                 return Diagnosis(
                     Part.PASS, "Evaluating the graph that this pass leaves gives the same error.", step.name
                 )
         if self.died and not self.tracing.ok and (name := self.tracing.facts.get("current_pass")):
-            return Diagnosis(Part.PASS, f"In this pass, {trouble(self.tracing)}.", name)
+            return Diagnosis(Part.PASS, f"In this pass, {self.tracing.why}.", name)
         return None
 
     def _builder(self) -> Diagnosis | None:
@@ -191,13 +190,15 @@ class _Inquiry:
         unclear = self.record.is_quantized and not self.in_lowering and self.record.delegated != 1
         # Nor is the runtime's keeping of state, if the first call is right.
         updates = any(re.fullmatch(r"aten\.\w*[^_]_\.\w+", op) for op in self.record.ops)
-        unclear |= updates and bool(re.match(r"call (?!1,)", self.record.headline))
+        call = self.failure.call
+        unclear |= updates and call is not None and not (call == 1 and self.failure.output)
         # And the interpreter does not know every rule by which a library refuses to load a graph.
         unclear |= self.record.verdict is Verdict.LOAD_ERROR
         name = kernels[0] if len(kernels) == 1 and not unclear else None
         if kernels and not name and self.trials.target == HOST and not self.in_lowering:
             reply = self.trials.probe(name_kernel, self.address)
-            name = reply.value if reply.ok else reply.facts.get("kernel") if self.died and reply.death else None
+            died_too = self.died and reply.trouble and reply.trouble.kind.is_death
+            name = reply.value if reply.ok else reply.facts.get("kernel") if died_too else None
         if unclear and not name:
             return None
         unnamed = f" Its ops are {', '.join(kernels)}." if kernels and not name else ""
@@ -216,24 +217,24 @@ class _Inquiry:
     @cached_property
     def on_executorch(self) -> bool:
         """There is nothing to see inside another adapter, and each look would import ExecuTorch afresh."""
-        return bool(self.trials.probe(_is_executorch, self.address).value)
+        return self.trials.probe(_is_executorch, self.address).value_or(False)
 
     @cached_property
-    def tracing(self) -> Reply:
+    def tracing(self) -> Reply[PassTrace]:
         if not self.on_executorch:
-            return Reply(error="the adapter is not one of ExecuTorch")
+            return Reply(Trouble(Ending.RAISED, "the adapter is not one of ExecuTorch"))
         return self.trials.probe(trace_passes, self.address)
 
     @property
     def passes(self) -> PassTrace:
-        return self.tracing.value if self.tracing.ok else PassTrace([], trouble(self.tracing))
+        return self.tracing.value_or(PassTrace([], self.tracing.why))
 
     @cached_property
     def interpreted(self) -> LoweringFinding:
         if not self.on_executorch:
             return LoweringFinding(Agreement.UNDETERMINED, "it cannot be read.")
         reply = self.trials.probe(interpret_delegates, self.address)
-        return reply.value if reply.ok else LoweringFinding(Agreement.UNDETERMINED, trouble(reply))
+        return reply.value_or(LoweringFinding(Agreement.UNDETERMINED, reply.why))
 
     @cached_property
     def stack(self) -> Stack:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case
@@ -14,8 +14,8 @@ from edge_cts.conformance.errors import SuiteError
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.attempts import Attempt
 from edge_cts.conformance.harness.backend_process import BackendProcess
-from edge_cts.conformance.harness.isolation import Reply
 from edge_cts.conformance.harness.outcome import Outcome
+from edge_cts.conformance.harness.replies import Reply
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.harness.sources import Address
@@ -23,7 +23,8 @@ from edge_cts.conformance.models.sketches.sketch import Sketch
 from edge_cts.conformance.models.sketches.source import model_file
 from edge_cts.reports.records import Record, Verdict
 
-Probe = Callable[[Case, Backend, str, int], Any]  # takes the precision and the seed last
+T = TypeVar("T")
+Probe = Callable[[Case, Backend, str, int], T]  # takes the precision and the seed last
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Trials:
             except SuiteError as error:
                 return Attempt(Outcome(Verdict.INVALID, str(error)))
 
-    def probe(self, probe: Probe, address: Address) -> Reply:
+    def probe(self, probe: Probe[T], address: Address) -> Reply[T]:
         """Call a module's function in a child of its own."""
         job = partial(_probe, probe, address, self.process.spec, self.precision, self.runner.settings.seed)
         return self.process.call(job, self.precision)
@@ -65,9 +66,9 @@ def written(sketch: Sketch) -> Iterator[Address]:
         yield Address(path.stem, None, str(path))
 
 
-def trouble(reply: Reply) -> str:
-    return reply.error or reply.death or "it took too long"
+def trouble(reply: Reply[object]) -> str:
+    return reply.why
 
 
-def _probe(probe: Probe, address: Address, spec: BackendSpec, precision: str, seed: int) -> Any:
+def _probe(probe: Probe[T], address: Address, spec: BackendSpec, precision: str, seed: int) -> T:
     return probe(address.case(), adapter(spec), precision, seed)

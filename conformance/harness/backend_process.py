@@ -3,8 +3,9 @@
 import dataclasses
 import importlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 import torch
 
@@ -13,14 +14,16 @@ from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.conformance.harness import dependencies, pipeline, stages
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter, describe, load_adapter
 from edge_cts.conformance.harness.cache import LoweringCache
-from edge_cts.conformance.harness.isolation import Executor, ForkServer, InProcess, Job, Limits, Reply
+from edge_cts.conformance.harness.isolation import Executor, ForkServer, InProcess, Limits
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.preparation import call_module
+from edge_cts.conformance.harness.replies import Reply
 from edge_cts.conformance.harness.sources import Address, cases_in
-from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.operands import W, X, case
 from edge_cts.reference.judging.expected import Results
+from edge_cts.reports.failures import Ending, Stage
 
+T = TypeVar("T")
 _STARTUP = Limits(seconds=300)
 
 
@@ -34,7 +37,7 @@ class BackendProcess:
         self._can_warm_up = not in_process
         self._started_ns = time.time_ns()
         try:
-            self.info = self._start(partial(describe, spec), None).value
+            self.info = self._start(partial(describe, spec), None)
             if self.info.start_method != "fork":
                 self._can_warm_up = False
                 self._start(partial(load_adapter, spec), self.info.start_method)
@@ -44,21 +47,19 @@ class BackendProcess:
             self.close()
             raise
 
-    def call(self, job: Job, precision: str | None = None) -> Reply:
+    def call(self, job: Callable[[], T], precision: str | None = None) -> Reply[T]:
         """Run a job in a child. Give the precision if it will lower, so that the server is warm for that."""
         if precision and self._can_warm_up and precision not in self._loaded:
             self._loaded.add(precision)
-            if self._executor.call(partial(_warm_up, self.spec, precision), self.limits, None).death:
+            trouble = self._executor.call(partial(_warm_up, self.spec, precision), self.limits, None).trouble
+            if trouble and trouble.kind.is_death:
                 # The adapter took the server with it. Its cases show that one by one, from a server that is cold.
                 self._can_warm_up = False
                 self._loaded.clear()
                 self._start(partial(describe, self.spec), None)
-        reply = self._executor.call(job, self.limits, self.info.start_method)
-        if reply.refusal is not None:
-            raise reply.refusal
-        return reply
+        return _unless_refused(self._executor.call(job, self.limits, self.info.start_method))
 
-    def lower(self, addresses: Sequence[Address], precision: str, seed: int) -> Reply:
+    def lower(self, addresses: Sequence[Address], precision: str, seed: int) -> Reply[Lowered]:
         request = (addresses, self.spec, self.info.model_dump_json(), precision, seed)
         if self._cache and (stored := self._cache.get(request)):
             return stored
@@ -66,10 +67,12 @@ class BackendProcess:
             self._loaded.add(module)
             self._executor.call(partial(_load_cases, module), _STARTUP, None)
         reply = self.call(partial(_lower, addresses, self.spec, precision, seed, bool(self._cache)), precision)
-        if reply.error and reply.stage is Stage.PREPARE and not reply.of_the_case and len(addresses) == 1:
+        trouble = reply.trouble if reply.stage is Stage.PREPARE and len(addresses) == 1 else None
+        if trouble and trouble.kind is Ending.RAISED and not trouble.of_the_case:
             # The suite's own code may only have been the first to call a model that cannot run.
             eager = self.call(partial(_call_eagerly, addresses[0], seed))
-            reply = eager if eager.of_the_case else reply
+            if eager.trouble and eager.trouble.of_the_case:
+                return eager.holding(eager.trouble)
         files = reply.facts.pop("files", None)
         # A failure may come of a file that was missing, or of the machine's state, and no entry could name those.
         if self._cache and files and reply.ok:
@@ -82,21 +85,24 @@ class BackendProcess:
             self._loaded.add(module)
             self._executor.call(partial(_import, module), _STARTUP, None)
 
-    def execute(self, lowered: Lowered) -> Reply:
+    def execute(self, lowered: Lowered) -> Reply[Results]:
         return self.call(partial(_execute, dataclasses.replace(lowered, parts=[]), self.spec))
 
     def close(self) -> None:
         self._executor.close()
 
-    def _start(self, job: Job, start_method: str | None) -> Reply:
-        reply = self._executor.call(job, _STARTUP, start_method)
-        if reply.refusal is not None:
-            raise reply.refusal
+    def _start(self, job: Callable[[], T], start_method: str | None) -> T:
+        reply = _unless_refused(self._executor.call(job, _STARTUP, start_method))
         if not reply.ok:
-            cause = reply.error or reply.death or "it did not answer"
             remedy = f"mend the adapter; pytest conformance --in-process --backend {self.spec.name} lets a debugger in"
-            raise Unavailable(f"it failed to start: {cause}", remedy)
-        return reply
+            raise Unavailable(f"it failed to start: {reply.why}", remedy)
+        return reply.value
+
+
+def _unless_refused(reply: Reply[T]) -> Reply[T]:
+    if reply.trouble and reply.trouble.refusal:
+        raise reply.trouble.refusal
+    return reply
 
 
 def _warm_up(spec: BackendSpec, precision: str) -> None:

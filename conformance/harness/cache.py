@@ -13,12 +13,13 @@ import sqlite3
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import diskcache
 import torch
 
 from edge_cts.backends.cache_folder import cache_folder
-from edge_cts.conformance.harness.isolation import Reply
+from edge_cts.conformance.harness.replies import Reply
 
 SIZE_LIMIT = 2 * 2**30
 _ENTRY_LIMIT = 64 * 2**20
@@ -37,7 +38,7 @@ class LoweringCache:
         self._stamps: dict[str, tuple[int, ...]] = {}
         self._unchanged: dict[str, bool] = {}
 
-    def get(self, request: object) -> Reply | None:
+    def get(self, request: object) -> Reply[Any] | None:
         if self._store is None:
             return None
         key = _digest((request, self._context))
@@ -47,11 +48,11 @@ class LoweringCache:
                 files = self._store.get(manifest)
                 self._unchanged[manifest] = files is not None and self._manifest(files) == manifest
             if self._unchanged[manifest] and _checksum(key, manifest, pickled) == checksum:
-                reply: Reply = pickle.loads(pickled)
+                reply: Reply[Any] = pickle.loads(pickled)
                 return dataclasses.replace(reply, cached=True)
         return None
 
-    def put(self, request: object, reply: Reply, files: Sequence[str], started_ns: int) -> None:
+    def put(self, request: object, reply: Reply[object], files: Sequence[str], started_ns: int) -> None:
         if self._store is None:
             return
         key, manifest, pickled = _digest((request, self._context)), self._manifest(files), pickle.dumps(reply)

@@ -4,30 +4,31 @@ import dataclasses
 import hashlib
 import platform
 import time
-import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from edge_cts.backends.base import Inexpressible, TargetNeeds, Unavailable
 from edge_cts.backends.targets.building import OWN_RUNNER, build_runner, runtime_version
 from edge_cts.backends.targets.connection import Connection
 from edge_cts.backends.targets.device import Device, WorkerDied, WorkerTimedOut, runner_files
 from edge_cts.backends.targets.machines import ConnectionLost
-from edge_cts.backends.targets.protocol import ProgramError, encode_inputs
+from edge_cts.backends.targets.protocol import Block, ProgramError, encode_inputs
 from edge_cts.backends.targets.target import FORMS, NATIVE, Target, parse_target
 from edge_cts.conformance.errors import UsageError, first_line
 from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.harness.adapters import BackendSpec, needs_of
 from edge_cts.conformance.harness.backend_process import BackendProcess
-from edge_cts.conformance.harness.isolation import Limits, Reply
+from edge_cts.conformance.harness.isolation import Limits
 from edge_cts.conformance.harness.output import shortened
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.preparation import fresh as copied
+from edge_cts.conformance.harness.replies import Reply, Trouble
 from edge_cts.conformance.harness.settings import HOST, Settings
-from edge_cts.conformance.harness.stages import Stage
+from edge_cts.conformance.harness.stages import Facts
 from edge_cts.reference.judging.expected import Results, Value
+from edge_cts.reports.failures import Ending, Stage
 from edge_cts.reports.runs import TargetInfo
 
 T = TypeVar("T")
@@ -71,9 +72,7 @@ class DeviceProcess:
             raise TargetLost(f"target {self.target.name} is unavailable: {cause}") from error
         return self._device.connection.hello
 
-    def execute(self, lowered: Lowered, fresh: bool = False, threads: int = 1) -> Reply:
-        """The value is Results. `facts["reused"]` says whether the worker had run another program."""
-
+    def execute(self, lowered: Lowered, fresh: bool = False, threads: int = 1) -> Reply[Results]:
         def job() -> Results:
             if fresh or self._device.threads != threads:
                 self._start_worker(threads)
@@ -82,10 +81,10 @@ class DeviceProcess:
             self._device.unload()
             return results
 
-        facts: dict[str, Any] = {}
+        facts = Facts()
         return dataclasses.replace(self._reply(job), facts=facts)
 
-    def execute_with(self, lowered: Lowered, emulator_args: Sequence[str]) -> Reply:
+    def execute_with(self, lowered: Lowered, emulator_args: Sequence[str]) -> Reply[Results]:
         """As `execute`, in a new qemu that is given these words, and has ended when this returns."""
         usual, used, self._device = self._device, self._used, self._new_device(emulator_args)
         try:
@@ -104,10 +103,10 @@ class DeviceProcess:
         warmup_s: float,
         seconds: float,
         max_samples: int,
-    ) -> Reply:
-        """The value is a protocol.Block, from a fresh worker, with rows as in Results."""
+    ) -> Reply[Block]:
+        """From a fresh worker, with rows as in Results."""
 
-        def job() -> Any:
+        def job() -> Block:
             # Another worker receives the program, or that would count towards the peak memory.
             if not self._device.has(lowered.program):
                 self._start_worker(threads)
@@ -127,8 +126,8 @@ class DeviceProcess:
         self.retire_worker()  # its threads would spin while the next contender is timed
         return reply
 
-    def profile(self, lowered: Lowered, threads: int, repeats: int) -> Reply:
-        """The value is an ETDump of one load, and so many passes over all the calls."""
+    def profile(self, lowered: Lowered, threads: int, repeats: int) -> Reply[bytes]:
+        """An ETDump of one load, and so many passes over all the calls."""
 
         def job() -> bytes:
             self._start_worker(threads, trace=True)
@@ -163,31 +162,31 @@ class DeviceProcess:
             pipeline.call_program(runnable, lowered.calls)
         return pipeline.call_program(runnable, lowered.calls)
 
-    def _reply(self, job: Callable[[], Any]) -> Reply:
+    def _reply(self, job: Callable[[], T]) -> Reply[T]:
         def drop() -> None:
             self._device.close(lost=True)
             self._device.printed = ""
 
-        self._device.printed, reply = "", Reply()
+        self._device.printed = ""
         try:
-            reply.value = _retried(job, RETRY_PAUSES, drop)
+            result: T | Trouble = _retried(job, RETRY_PAUSES, drop)
         except ConnectionLost as error:
             tries = len(RETRY_PAUSES) + 1
             raise TargetLost(f"lost the connection to {self.target.name}, after {tries} tries: {error}") from error
         except Unavailable as error:
             raise TargetLost(f"target {self.target.name} cannot go on: {error}") from error
         except WorkerDied as error:
-            reply.death = str(error)
+            kind = Ending.OVER_MEMORY if error.over_memory else Ending.KILLED if error.killed else Ending.DIED
+            result = Trouble(kind, str(error))
         except WorkerTimedOut:
-            reply.timed_out = True
+            result = Trouble(Ending.TIMED_OUT)
         except ProgramError as error:
-            reply.error, reply.error_type = first_line(RuntimeError(error)), "RuntimeError"
+            result = Trouble(Ending.RAISED, first_line(RuntimeError(error)), ("RuntimeError",))
+        except Inexpressible as error:
+            result, self._stage = Trouble(Ending.RAISED, first_line(error), of_the_case=True), Stage.JUDGE
         except Exception as error:
-            reply.error, reply.error_type, self._stage = first_line(error), type(error).__name__, Stage.JUDGE
-            reply.of_the_case = isinstance(error, Inexpressible)
-            reply.trace = "" if reply.of_the_case else traceback.format_exc()
-        reply.stage, reply.log = self._stage, shortened(self._device.printed)
-        return reply
+            result, self._stage = Trouble.of(error, of_the_case=False), Stage.JUDGE
+        return Reply(result, self._stage, log=shortened(self._device.printed))
 
 
 class Devices:
@@ -223,8 +222,7 @@ class Devices:
             target = self.target(name)
             reply = process.call(partial(needs_of, process.spec, target.description.platform))
             if not reply.ok:
-                cause = reply.error or reply.death or "it did not answer"
-                raise Unavailable(f"its target_needs() failed: {cause}", "mend the adapter")
+                raise Unavailable(f"its target_needs() failed: {reply.why}", "mend the adapter")
             device = None
             if reply.value is not None:
                 files = runner_files(target, reply.value, self._settings.runners.get(name))

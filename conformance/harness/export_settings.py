@@ -12,7 +12,6 @@ from edge_cts.reference.programs.queries import is_quantize_or_dequantize
 from edge_cts.reports.records import Verdict
 
 _VERIFIER_ERROR = "SpecViolationError"
-_ONLY_WITH = "; it is right only with "
 _HOW = {
     ExportSetting.INITIALIZED_BUFFERS: (
         "ExecutorchBackendConfig(passes=[InitializedMutableBufferPass([NAMES])]) keeps the initial value of a buffer "
@@ -34,24 +33,21 @@ def with_needed_settings(
         return tried.verdict in (Verdict.PASS, Verdict.DECLINED)
 
     needed = _worth_trying(outcome, part, heeded) if address.model and outcome.verdict.failed else []
-    if not (needed and is_right(needed)):
+    if not (outcome.failure and needed and is_right(needed)):
         return outcome
     for setting in list(needed):
         if (fewer := [each for each in needed if each != setting]) and is_right(fewer):
             needed = fewer
     headline, _, rest = outcome.detail.partition("\n")
     lines = [
-        f"{headline.rstrip(':')}{_ONLY_WITH}{' and '.join(needed)}",
+        f"{headline.rstrip(':')}; it is right only with {' and '.join(needed)}",
         f"In your export, {'; '.join(_HOW[each] for each in needed)}.",
         f"If yours does, state it in the model file, beside any other: EXPORT_SETTINGS = {json.dumps(needed)}",
     ]
     if not str(address.model).lower().endswith(".py"):
         lines.append("That takes a Python model file, whose build() may return torch.export.load(FILE).")
-    return dataclasses.replace(outcome, detail="\n".join(filter(None, (*lines, rest))))
-
-
-def settings_named_in(headline: str) -> str:
-    return headline.partition(_ONLY_WITH)[2]
+    failure = outcome.failure.model_copy(update={"only_with": tuple(map(str, needed))})
+    return dataclasses.replace(outcome, detail="\n".join(filter(None, (*lines, rest))), failure=failure)
 
 
 def _worth_trying(outcome: Outcome, part: Part | None, heeded: Sequence[str]) -> list[ExportSetting]:

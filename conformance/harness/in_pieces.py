@@ -10,7 +10,7 @@ from edge_cts.reports.records import Verdict
 def is_due(whole: Attempt) -> bool:
     """A model that its quantizer has ruined may hold a fault of the backend too."""
     open_question = not whole.outcome.verdict.failed or whole.outcome.blame == "quantizer"
-    return bool(whole.lowered and whole.results and whole.lowered.parts[0].needs_pieces and open_question)
+    return bool(whole.part and whole.results and whole.part.needs_pieces and open_question)
 
 
 def combined(whole: Attempt, pieces: Attempt) -> Attempt:
@@ -21,8 +21,8 @@ def combined(whole: Attempt, pieces: Attempt) -> Attempt:
     if found.verdict is Verdict.WRONG_RESULT:
         note = "Each piece of the model was given the reference's values. In the whole, rounding hides this."
         ruined = f"The quantizer is at fault too: {outcome.detail}" if outcome.verdict.failed else ""
-        detail = "\n".join(filter(None, (found.detail, note, ruined)))
-        outcome = dataclasses.replace(outcome, verdict=found.verdict, detail=detail, blame=found.blame, metrics=metrics)
+        found = found.with_last_line(note).with_last_line(ruined)
+        outcome = dataclasses.replace(found, ops=outcome.ops, delegated=outcome.delegated, metrics=metrics)
     elif pieces.results is not None and found.verdict in (Verdict.PASS, Verdict.DECLINED):
         part = dataclasses.replace(whole.lowered.parts[0], right_in_pieces=True)
         lowered = dataclasses.replace(whole.lowered, parts=[part])

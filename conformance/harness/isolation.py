@@ -8,26 +8,25 @@ import pickle
 import signal
 import subprocess
 import sys
-import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from multiprocessing.connection import wait
-from typing import Any, Protocol
+from typing import Protocol, TypeVar
 
 import psutil
 
 from edge_cts.backends.base import Unavailable
-from edge_cts.conformance.errors import UsageError, first_line, root_cause
+from edge_cts.conformance.errors import UsageError, root_cause
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.origins import makes_case_invalid
-from edge_cts.conformance.harness.output import OutputPipe, shortened
-from edge_cts.conformance.harness.stages import Stage
+from edge_cts.conformance.harness.output import OutputPipe
+from edge_cts.conformance.harness.replies import Reply, Trouble
+from edge_cts.conformance.harness.stages import Facts
+from edge_cts.reports.failures import Ending, Stage
 
-Job = Callable[[], Any]
+T = TypeVar("T")
 POLL_SECONDS = 0.05
-OVER_MEMORY = "the process was stopped for using more than"  # as the device runner says it too
-
-
+Job = Callable[[], object]
 JUDGING_PATIENCE = 10  # times the limit on seconds
 
 
@@ -37,69 +36,44 @@ class Limits:
     megabytes: int = 8192
 
 
-@dataclass
-class Reply:
-    """How a job ended. At most one of `error`, `death` and `timed_out` is set."""
-
-    value: Any = None
-    stage: Stage = Stage.PREPARE
-    facts: dict[str, Any] = field(default_factory=dict)
-    error: str = ""  # the first line of an exception
-    error_type: str = ""
-    trace: str = ""
-    of_the_case: bool = False  # the exception came from the case or model itself
-    refusal: UsageError | Unavailable | None = None
-    death: str = ""
-    timed_out: bool = False
-    log: str = ""
-    cached: bool = False
-
-    @property
-    def ok(self) -> bool:
-        return not (self.error or self.death or self.timed_out)
-
-    @property
-    def out_of_memory(self) -> bool:
-        """SIGKILL comes from outside the process, as a rule from a system that is short of memory."""
-        return self.error_type == "MemoryError" or self.death.startswith(OVER_MEMORY) or self.death.endswith("SIGKILL")
-
-
 class Executor(Protocol):
-    def call(self, job: Job, limits: Limits, start_method: str | None = "fork") -> Reply:
+    def call(self, job: Callable[[], T], limits: Limits, start_method: str | None = "fork") -> Reply[T]:
         """With no start method, the job runs in the server itself, and later children inherit what it loaded."""
 
     def close(self) -> None: ...
 
 
-def attempt(job: Job, on_stage: stages.Listener | None = None) -> Reply:
-    reply = Reply()
+def attempt(job: Callable[[], T], on_stage: stages.Listener | None = None) -> Reply[T]:
+    reached, known = Stage.PREPARE, Facts()
 
-    def note(stage: Stage | None, facts: dict[str, Any]) -> None:
-        reply.stage = stage or reply.stage
-        reply.facts |= facts
+    def note(stage: Stage, facts: Facts) -> None:
+        nonlocal reached
+        reached = stage
+        known.update(facts)
         if on_stage:
-            on_stage(reply.stage, facts)
+            on_stage(stage, facts)
 
     stages.listen(note)
     try:
-        reply.value = job()
+        result: T | Trouble = job()
     except Exception as error:
-        cause = root_cause(error)
-        reply.error, reply.error_type = first_line(cause), type(cause).__name__
-        reply.trace = shortened("".join(traceback.format_exception(error, limit=-6)))
-        reply.of_the_case = makes_case_invalid(error, reply.stage)
-        reply.refusal = error if isinstance(error, UsageError | Unavailable) else None
-        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
-            reply.refusal = UsageError(f"cannot write {cause.filename or 'a temporary file'}: {cause.strerror}")
+        result = Trouble.of(error, makes_case_invalid(error, reached), _refusal(error))
     finally:
         stages.listen(None)
-    return reply
+    return Reply(result, reached, known)
+
+
+def _refusal(error: Exception) -> UsageError | Unavailable | None:
+    cause = root_cause(error)
+    if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+        return UsageError(f"cannot write {cause.filename or 'a temporary file'}: {cause.strerror}")
+    return error if isinstance(error, UsageError | Unavailable) else None
 
 
 class InProcess:
     """For a debugger: no child, no limits, and no protection."""
 
-    def call(self, job: Job, limits: Limits, start_method: str | None = "fork") -> Reply:
+    def call(self, job: Callable[[], T], limits: Limits, start_method: str | None = "fork") -> Reply[T]:
         return attempt(job)
 
     def close(self) -> None:
@@ -112,24 +86,23 @@ class ForkServer:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
 
-    def call(self, job: Job, limits: Limits, start_method: str | None = "fork") -> Reply:
+    def call(self, job: Callable[[], T], limits: Limits, start_method: str | None = "fork") -> Reply[T]:
         if self._process is None:
             self._start()
         try:
             self._connection.send((pickle.dumps(job), limits, start_method))
             while self._connection not in wait([self._connection, self._output.fileno()]):
                 self._output.read()
-            reply: Reply = self._connection.recv()
+            reply: Reply[bytes] = self._connection.recv()
         except (EOFError, OSError):
             assert self._process is not None
             while self._process.poll() is None:
                 wait([self._output.fileno()], POLL_SECONDS)
                 self._output.read()
-            reply = Reply(death=describe_exit(self._process.wait()), log=self._output.text())
+            death, log = death_of(self._process.wait()), self._output.text()
             self.close()
-            return reply
-        reply.value = pickle.loads(reply.value) if reply.ok else None
-        return reply
+            return Reply(death, log=log)
+        return reply.holding(reply.trouble or pickle.loads(reply.value))
 
     def close(self) -> None:
         if self._process is None:
@@ -166,7 +139,8 @@ class ForkServer:
         self._connection.send(sys.path)
 
 
-def describe_exit(status: int) -> str:
+def death_of(status: int) -> Trouble:
     if status >= 0:
-        return f"the process exited with status {status}"
-    return f"the process was killed by {signal.Signals(-status).name}"
+        return Trouble(Ending.DIED, f"the process exited with status {status}")
+    kind = Ending.KILLED if -status == signal.SIGKILL else Ending.DIED
+    return Trouble(kind, f"the process was killed by {signal.Signals(-status).name}")

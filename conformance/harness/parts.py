@@ -11,16 +11,14 @@ from edge_cts.backends.base import Node
 from edge_cts.conformance.harness import delegation
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.preparation import Prepared
-from edge_cts.conformance.harness.quantized_run import (
-    Accuracy,
-    QuantizedRun,
-    quantizer_fault,
-)
+from edge_cts.conformance.harness.quantized_run import Accuracy, QuantizedRun, quantizer_fault
 from edge_cts.conformance.models.prequantized import has_quantized_operators
 from edge_cts.reference.judging.expected import Expectation
+from edge_cts.reference.judging.faults import Fault
 from edge_cts.reference.judging.pieces import is_deep
 from edge_cts.reference.precision import Precision
 from edge_cts.reference.programs.queries import declared_dtype, module_path
+from edge_cts.reports.failures import Failure
 from edge_cts.reports.records import Verdict
 
 
@@ -43,7 +41,7 @@ class Part:
     needs_pieces: bool = False  # one wrong layer could be lost in the rounding errors of all
     right_in_pieces: bool = False
     stateful: bool = False  # its calls update buffers or parameters
-    state_fault: str = ""  # it reads memory that nobody has cleared, so a right result is luck
+    state_fault: Fault | None = None  # it reads memory that nobody has cleared, so a right result is luck
 
     @property
     def delegated(self) -> float:
@@ -98,6 +96,6 @@ def with_quantization(
         expectation=expectation,
         accuracy=accuracy,
         declined=part.declined or (f"not quantized: {', '.join(in_float)}" if refused else ""),
-        quantizer_fault=Outcome(Verdict.WRONG_RESULT, fault) if fault else None,
+        quantizer_fault=Outcome(Verdict.WRONG_RESULT, str(fault), failure=Failure.of(fault)) if fault else None,
         must_run=part.must_run or bool(fault),
     )

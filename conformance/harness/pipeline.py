@@ -21,14 +21,13 @@ from edge_cts.conformance.harness.adapters import adapter_named, arithmetic_of
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.parts import Part, with_delegation, with_proof, with_quantization
 from edge_cts.conformance.harness.preparation import fresh, prepare
-from edge_cts.conformance.harness.quantized_run import (
-    run_quantized,
-)
-from edge_cts.conformance.harness.stages import Stage
+from edge_cts.conformance.harness.quantized_run import run_quantized
 from edge_cts.conformance.harness.undefined_state import undefined_reads
 from edge_cts.conformance.operands import with_arity
 from edge_cts.reference.judging.compare import judge
 from edge_cts.reference.judging.expected import Results, Value
+from edge_cts.reference.judging.faults import Fault, FaultKind
+from edge_cts.reports.failures import Failure, Stage
 from edge_cts.reports.records import Verdict
 
 _SHOWN_FAULTS = 4
@@ -74,7 +73,7 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         if program.quantized:
             quantized = run_quantized(program.quantized, model, updated, arithmetic_of(backend, precision))
     except GraphCannotRun as error:
-        broken = Outcome(Verdict.LOWERING_ERROR, str(error))
+        broken = Outcome(Verdict.LOWERING_ERROR, str(error), failure=Verdict.LOWERING_ERROR.plain_failure(str(error)))
     parts = []
     for index, (each, subject) in enumerate(zip(prepared, subjects, strict=True)):
         prefix = "" if len(cases) == 1 else f"parts.{index}."
@@ -112,12 +111,13 @@ def conclude(lowered: Lowered, part: Part, results: Results) -> Outcome:
     if part.accuracy and (sqnr := part.accuracy.sqnr_db(own)) < math.inf:
         metrics = {"sqnr_db": sqnr, **metrics}
     if found := part.quantizer_fault:
-        return part.outcome(found.verdict, found.detail, blame="quantizer", metrics=metrics)
+        return part.outcome(found.verdict, found.detail, blame="quantizer", metrics=metrics, failure=found.failure)
     if faults:
-        return part.outcome(Verdict.WRONG_RESULT, "\n".join(faults[:_SHOWN_FAULTS]), metrics=metrics)
+        detail = "\n".join(map(str, faults[:_SHOWN_FAULTS]))
+        return part.outcome(Verdict.WRONG_RESULT, detail, metrics=metrics, failure=Failure.of(faults[0]))
     if part.accuracy and (ruin := part.accuracy.ruin(own)):
         blame = None if part.accuracy.graph_is_healthy else "quantizer"
-        return part.outcome(Verdict.WRONG_RESULT, ruin, blame=blame, metrics=metrics)
+        return part.outcome(Verdict.WRONG_RESULT, str(ruin), blame=blame, metrics=metrics, failure=Failure.of(ruin))
     if part.declined:
         return part.outcome(Verdict.DECLINED, part.declined, metrics=metrics)
     if doubt := part.unproven or _doubt(part, judgement.far, own):
@@ -185,9 +185,10 @@ def _doubt(part: Part, far: Sequence[int], results: Results) -> str:
     return "" if settled else expectation.loose
 
 
-def _overwritten_inputs(lowered: Lowered, part: Part, results: Results) -> list[str]:
+def _overwritten_inputs(lowered: Lowered, part: Part, results: Results) -> list[Fault]:
+    message = "call {}: input {} was changed, though the model does not write to it"
     return [
-        f"call {call}: input {position} was changed, though the model does not write to it"
+        Fault(FaultKind.OVERWRITES, message.format(call, position), call)
         for call, (inputs, values) in enumerate(zip(lowered.calls, results, strict=True), 1)
         for position, flat in enumerate(part.inputs)
         if position not in part.expectation.updated_inputs

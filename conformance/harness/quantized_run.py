@@ -1,7 +1,6 @@
 """A quantized program is held against its quantize/dequantize graph, and that graph and the program against float."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ from edge_cts.conformance.harness.preparation import Prepared, call_module, fres
 from edge_cts.reference.arithmetic import Arithmetic
 from edge_cts.reference.judging import quantizer
 from edge_cts.reference.judging.expected import Expectation, Results, Value
+from edge_cts.reference.judging.faults import Fault, FaultKind
 from edge_cts.reference.judging.rules import expect_quantized
 from edge_cts.reference.precision import MODEL_FLOOR_DB, Precision
 
@@ -32,11 +32,10 @@ class Accuracy:
     """What a quantized program's outputs are measured against."""
 
     floats: quantizer.Floats
+    graph_results: Results
     measured_calls: list[int]  # of a whole model: those that it was not calibrated on, if there are any
-    graph_sqnr_db: float  # of the graph itself, on the calibration inputs
-    choice_sqnr_db: float = math.inf  # of the values in the graph that an index is chosen among
-    of_pieces: bool = False
-    graph_is_healthy: bool = False  # it is finite, and so far above the floor that rounding cannot take a program below
+    choice_sqnr_db: float  # of the values in the graph that an index is chosen among
+    of_pieces: bool
 
     @classmethod
     def of(cls, prepared: Prepared, graph: Expectation, results: Results) -> "Accuracy":
@@ -50,10 +49,17 @@ class Accuracy:
             if exact.candidates and rule.candidates
         ]
         of_choices = quantizer.sqnr_db([[exact] for exact, _ in scores], [[got] for _, got in scores], by_origin=False)
-        of_graph = quantizer.sqnr_db(floats[:1], results[:1], by_origin=False)
-        accuracy = cls(floats, calls, of_graph, of_choices, prepared.case.in_pieces)
-        healthy = accuracy.sqnr_db(results) > 2 * MODEL_FLOOR_DB and not accuracy.ruin(results)
-        return dataclasses.replace(accuracy, graph_is_healthy=healthy)
+        return cls(floats, results, calls, of_choices, prepared.case.in_pieces)
+
+    @property
+    def graph_sqnr_db(self) -> float:
+        """On the calibration inputs."""
+        return quantizer.sqnr_db(self.floats[:1], self.graph_results[:1], by_origin=False)
+
+    @property
+    def graph_is_healthy(self) -> bool:
+        """It is finite, and so far above the floor that rounding cannot take a program below."""
+        return self.sqnr_db(self.graph_results) > 2 * MODEL_FLOOR_DB and not self.ruin(self.graph_results)
 
     def sqnr_db(self, results: Results) -> float:
         if not self.measured_calls:
@@ -73,15 +79,15 @@ class Accuracy:
         # A whole model's floats have been held to the floor.
         return bool(self.measured_calls and rule.origins) and all(each.quantized for each in rule.origins.values())
 
-    def ruin(self, results: Results) -> str:
+    def ruin(self, results: Results) -> Fault | None:
         """Why the program's outputs are of no use, whoever is at fault."""
         if lost := quantizer.lost_finiteness(self.floats, results):
-            return lost
+            return Fault(FaultKind.VALUES, lost)
         if not self.measured_calls or (sqnr := self.sqnr_db(results)) >= MODEL_FLOOR_DB:
-            return ""
+            return None
         inputs = "its calibration inputs" if self.measured_calls == [0] else "inputs that it was not calibrated on"
-        floor = MODEL_FLOOR_DB
-        return f"the program has an SQNR of {sqnr:.1f} dB against float, on {inputs}; the floor is {floor:.0f} dB"
+        found = f"the program has an SQNR of {sqnr:.1f} dB against float, on {inputs}"
+        return Fault(FaultKind.NOISE, f"{found}; the floor is {MODEL_FLOOR_DB:.0f} dB")
 
 
 def run_quantized(module: GraphModule, model: Model, updated: list[int], arithmetic: Arithmetic) -> QuantizedRun:
@@ -110,14 +116,17 @@ def quantizer_fault(
     inputs: Sequence[object],
     accuracy: Accuracy,
     precision: Precision,
-) -> str:
+) -> Fault | None:
     """What is wrong with the graph itself. `nodes` and `prefix` are this case's share of it."""
     if lost := [name for name in prepared.updated_state if prefix + name not in run.updated_state]:
-        return f"the model updates {', '.join(lost)}, and its quantized graph no longer does"
+        message = f"the model updates {', '.join(lost)}, and its quantized graph no longer does"
+        return Fault(FaultKind.LOST_UPDATES, message)
     if "model" in prepared.case.tags:
-        return ""
+        return None
     if (sqnr := accuracy.graph_sqnr_db) < (floor := precision.sqnr_floor_db):
-        return f"the quantized graph has an SQNR of {sqnr:.1f} dB against float; the floor is {floor:.0f} dB"
+        message = f"the quantized graph has an SQNR of {sqnr:.1f} dB against float; the floor is {floor:.0f} dB"
+        return Fault(FaultKind.NOISE, message)
     weights = [*prepared.exported.state_dict.values(), *prepared.exported.constants.values()]
     tensors = [each for each in weights if isinstance(each, torch.Tensor)]
-    return quantizer.missing_bits(run.module, nodes, inputs, tensors, precision)
+    missing = quantizer.missing_bits(run.module, nodes, inputs, tensors, precision)
+    return Fault(FaultKind.VALUES, missing) if missing else None

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import faulthandler
 import gc
 import math
@@ -18,17 +19,11 @@ from typing import Any
 import psutil
 
 from edge_cts.conformance.harness import dependencies
-from edge_cts.conformance.harness.isolation import (
-    JUDGING_PATIENCE,
-    OVER_MEMORY,
-    POLL_SECONDS,
-    Limits,
-    Reply,
-    attempt,
-    describe_exit,
-)
+from edge_cts.conformance.harness.isolation import JUDGING_PATIENCE, POLL_SECONDS, Limits, attempt, death_of
 from edge_cts.conformance.harness.output import OutputPipe
-from edge_cts.conformance.harness.stages import Listener, Stage
+from edge_cts.conformance.harness.replies import Reply, Trouble
+from edge_cts.conformance.harness.stages import Facts, Listener
+from edge_cts.reports.failures import Ending, Stage
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
 
@@ -44,12 +39,12 @@ def serve(controller: Connection) -> None:
         controller.send(_in_child(job, limits, start_method, controller) if start_method else _in_server(job, limits))
 
 
-def _run(job: bytes, on_stage: Listener | None = None) -> Reply:
+def _run(job: bytes, on_stage: Listener | None = None) -> Reply[bytes]:
     # The value stays pickled on its way through the server, which must not load what it names.
     return attempt(lambda: pickle.dumps(pickle.loads(job)()), on_stage)
 
 
-def _in_server(job: bytes, limits: Limits) -> Reply:
+def _in_server(job: bytes, limits: Limits) -> Reply[bytes]:
     signal.alarm(math.ceil(limits.seconds))
     reply = _run(job)
     signal.alarm(0)
@@ -59,7 +54,7 @@ def _in_server(job: bytes, limits: Limits) -> Reply:
     return reply
 
 
-def _in_child(job: bytes, limits: Limits, start_method: str, controller: Connection) -> Reply:
+def _in_child(job: bytes, limits: Limits, start_method: str, controller: Connection) -> Reply[bytes]:
     context: Any = multiprocessing.get_context(start_method)
     ours, theirs = context.Pipe(duplex=False)
     with contextlib.closing(OutputPipe()) as output, ours:
@@ -74,8 +69,7 @@ def _in_child(job: bytes, limits: Limits, start_method: str, controller: Connect
                 os.killpg(child.pid, signal.SIGKILL)
             child.kill()
             child.join()
-        reply.log = output.text()
-    return reply
+        return dataclasses.replace(reply, log=output.text())
 
 
 def _child(job: bytes, server: Connection, output: Connection, controller: Connection) -> None:
@@ -90,8 +84,11 @@ def _child(job: bytes, server: Connection, output: Connection, controller: Conne
     os._exit(0)
 
 
-def _watch(child: Any, messages: Connection, output: OutputPipe, controller: Connection, limits: Limits) -> Reply:
-    deadline, process, progress = time.monotonic() + limits.seconds, psutil.Process(child.pid), Reply()
+def _watch(
+    child: Any, messages: Connection, output: OutputPipe, controller: Connection, limits: Limits
+) -> Reply[bytes]:
+    deadline, process = time.monotonic() + limits.seconds, psutil.Process(child.pid)
+    stage, facts = Stage.PREPARE, Facts()
     while True:
         ready = wait([messages, controller, output.fileno()], POLL_SECONDS)
         output.read()
@@ -105,20 +102,20 @@ def _watch(child: Any, messages: Connection, output: OutputPipe, controller: Con
             else:
                 if isinstance(message, Reply):
                     return message
-                if (progress.stage is Stage.JUDGE) != (message[0] is Stage.JUDGE):
+                if (stage is Stage.JUDGE) != (message[0] is Stage.JUDGE):
                     # Working out bounds takes many runs of the model, and none of that time is the backend's.
                     patience = JUDGING_PATIENCE if message[0] is Stage.JUDGE else 1
                     deadline = time.monotonic() + patience * limits.seconds
-                progress.stage = message[0]
-                progress.facts |= message[1]
+                stage = message[0]
+                facts |= message[1]
                 continue
         if not child.is_alive() and (messages in ready or not messages.poll()):
-            progress.death = describe_exit(child.exitcode)
-        elif _megabytes(process) > limits.megabytes:
-            progress.death = f"{OVER_MEMORY} {limits.megabytes} MB"
-        progress.timed_out = not progress.death and time.monotonic() > deadline
-        if not progress.ok:
-            return progress
+            return Reply(death_of(child.exitcode), stage, facts)
+        if _megabytes(process) > limits.megabytes:
+            stopped = f"the process was stopped for using more than {limits.megabytes} MB"
+            return Reply(Trouble(Ending.OVER_MEMORY, stopped), stage, facts)
+        if time.monotonic() > deadline:
+            return Reply(Trouble(Ending.TIMED_OUT), stage, facts)
 
 
 def _megabytes(process: psutil.Process) -> float:

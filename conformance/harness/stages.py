@@ -1,27 +1,34 @@
 """A child says what it is about to do, so that an exception, a crash or a hang is charged to the right party."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from enum import StrEnum
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypedDict, Unpack
+
+from edge_cts.reports.failures import Stage as Stage
+from edge_cts.reports.records import Blame
 
 
-class Stage(StrEnum):
-    PREPARE = "prepare"  # the suite's own work: building, exporting, the oracle
-    APPROACH = "approach"  # a backend's lowering, on the way to the one pass under test. Trouble here is `invalid`
-    LOWER = "lower"  # a backend's lowering, or the pass under test
-    LOAD = "load"
-    RUN = "run"
-    JUDGE = "judge"
+class Facts(TypedDict, total=False):
+    """What a job says on its way, so that it outlives a crash."""
+
+    case: str  # of a pack, the one in hand
+    ops: Sequence[str]
+    delegated: float | None
+    blame: Blame
+    files: Sequence[str] | None  # that a lowering has used
+    fingerprints: Sequence[tuple[str, str]]
+    reused: bool  # a device's worker had run another program
+    withheld: Sequence[str]  # the claims that were taken from a partitioner
+    current_pass: str | None
+    kernel: str  # the one that is being tried alone
 
 
-Listener = Callable[[Stage | None, dict[str, Any]], None]
+Listener = Callable[[Stage, Facts], None]
 _listener: Listener | None = None
 _stage = Stage.PREPARE
 
 
-def enter(stage: Stage, **facts: Any) -> None:
-    """Start a stage. `facts` are record fields, such as `ops`, that must outlive a crash."""
+def enter(stage: Stage, **facts: Unpack[Facts]) -> None:
     global _stage
     _stage = stage
     if _listener is not None:
@@ -37,12 +44,11 @@ def judging() -> Iterator[None]:
     enter(outer)
 
 
-def note(**facts: Any) -> None:
+def note(**facts: Unpack[Facts]) -> None:
     """Add facts without leaving the stage."""
-    if _listener is not None:
-        _listener(None, facts)
+    enter(_stage, **facts)
 
 
 def listen(listener: Listener | None) -> None:
-    global _listener
-    _listener = listener
+    global _listener, _stage
+    _listener, _stage = listener, Stage.PREPARE

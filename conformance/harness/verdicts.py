@@ -1,14 +1,12 @@
-"""Turns a job that raised, died or overran into a verdict, and decides whom a failure blames."""
+"""Turns a job that raised, died or overran into a verdict."""
 
-import re
-
-from edge_cts.conformance.errors import SuiteError, own_work
-from edge_cts.conformance.harness.agreement import same_values
-from edge_cts.conformance.harness.attempts import Attempt
-from edge_cts.conformance.harness.isolation import JUDGING_PATIENCE, OVER_MEMORY, Limits, Reply
+from edge_cts.backends.base import Inexpressible
+from edge_cts.conformance.errors import SuiteError
+from edge_cts.conformance.harness.isolation import JUDGING_PATIENCE, Limits
 from edge_cts.conformance.harness.outcome import Outcome
-from edge_cts.conformance.harness.stages import Stage
-from edge_cts.reports.records import Blame, Verdict
+from edge_cts.conformance.harness.replies import Reply, Trouble
+from edge_cts.reports.failures import Ending, Failure, Stage
+from edge_cts.reports.records import Verdict
 
 _ERRORS = {Stage.LOWER: Verdict.LOWERING_ERROR, Stage.LOAD: Verdict.LOAD_ERROR, Stage.RUN: Verdict.RUN_ERROR}
 _DOING = {
@@ -22,58 +20,41 @@ _DOING = {
 _LOG_LINES, _LINE_LENGTH = 40, 500
 
 
-def outcome_of_trouble(reply: Reply, limits: Limits) -> Outcome:
+def outcome_of_trouble(reply: Reply[object], limits: Limits) -> Outcome:
     """Only what happens while the backend has control is charged to it. Raises SuiteError for the suite's own."""
-    doing = _DOING[reply.stage]
-    if reply.stage in (Stage.PREPARE, Stage.JUDGE) and not reply.of_the_case:
-        headline = f"the suite failed while {doing}: {_own_trouble(reply, limits)}"
-        raise SuiteError("\n".join(filter(None, (headline, _tail(reply.trace), native_output(reply.log)))))
-    if reply.timed_out:
-        verdict, headline = Verdict.TIMEOUT, f"no answer within {limits.seconds:g} s while {doing}"
-    elif reply.death:
-        verdict, headline = Verdict.CRASH, f"{reply.death} while {doing}"
+    trouble, stage, facts = reply.trouble, reply.stage, reply.facts
+    assert trouble is not None
+    doing, output, trace = _DOING[stage], native_output(reply.log), _tail(trouble.trace)
+    if stage in (Stage.PREPARE, Stage.JUDGE) and not trouble.of_the_case:
+        headline = f"the suite failed while {doing}: {_own_trouble(trouble, stage, limits)}"
+        raise SuiteError("\n".join(filter(None, (headline, trace, output))))
+    if trouble.kind is Ending.RAISED:
+        verdict = _ERRORS.get(stage, Verdict.INVALID)
+        failure = Failure.raised(stage, trouble.message, trouble.exception, trouble.raised_at, f"{output}\n{trace}")
     else:
-        verdict, headline = _ERRORS.get(reply.stage, Verdict.INVALID), reply.error
+        verdict = Verdict.CRASH if trouble.kind.is_death else Verdict.TIMEOUT
+        how = trouble.message if trouble.kind.is_death else f"no answer within {limits.seconds:g} s"
+        failure = Failure(stage=stage, kind=trouble.kind, message=f"{how} while {doing}")
+    detail = "\n".join(filter(None, (failure.message, output, trace)))
+    ops, delegated = facts.get("ops", ()), facts.get("delegated")
     if not is_the_backends(reply):
-        verdict = Verdict.INVALID
-    detail = "\n".join(filter(None, (headline, native_output(reply.log), _tail(reply.trace))))
-    return Outcome(verdict, detail, reply.facts.get("ops", ()), reply.facts.get("delegated"), reply.facts.get("blame"))
+        return Outcome(Verdict.INVALID, detail, ops, delegated)
+    return Outcome(verdict, detail, ops, delegated, facts.get("blame"), failure=failure)
 
 
-def is_the_backends(trouble: Reply) -> bool:
-    return trouble.stage in _ERRORS and trouble.error_type != "Inexpressible"
+def is_the_backends(reply: Reply[object]) -> bool:
+    return reply.trouble is not None and reply.stage in _ERRORS and not reply.trouble.is_a(Inexpressible)
 
 
-def _own_trouble(reply: Reply, limits: Limits) -> str:
-    if reply.timed_out:
-        seconds = limits.seconds * (JUDGING_PATIENCE if reply.stage is Stage.JUDGE else 1)
+def _own_trouble(trouble: Trouble, stage: Stage, limits: Limits) -> str:
+    if trouble.kind is Ending.TIMED_OUT:
+        seconds = limits.seconds * (JUDGING_PATIENCE if stage is Stage.JUDGE else 1)
         return f"no answer within {seconds:g} s; raise --case-timeout"
-    return f"{reply.death}; raise --case-memory" if reply.death.startswith(OVER_MEMORY) else reply.death or reply.error
+    return f"{trouble.message}; raise --case-memory" if trouble.kind is Ending.OVER_MEMORY else trouble.message
 
 
 def native_output(log: str) -> str:
     return f"Output:\n{_tail(log)}" if log.strip() else ""
-
-
-def blame_after_fallback(ours: Attempt, fallback: Attempt, no_kernel_message: str | None) -> Blame:
-    """`fallback` is the same case with no delegate."""
-    verdict, theirs = ours.outcome.verdict, fallback.outcome.verdict
-    if theirs is Verdict.PASS:
-        return "backend"
-    alike = (verdict, _symptom(ours.outcome)) == (theirs, _symptom(fallback.outcome))
-    if verdict is Verdict.WRONG_RESULT:
-        with own_work("comparing the results with and without the delegate"):
-            return "fallback" if alike and same_values(ours, fallback) else "unknown"
-    lacks_kernel = (
-        theirs is Verdict.DECLINED and no_kernel_message and re.search(no_kernel_message, ours.outcome.detail)
-    )
-    return "fallback" if alike or lacks_kernel else "unknown"
-
-
-def _symptom(outcome: Outcome) -> str:
-    headline = outcome.detail.partition("\n")[0]
-    # Wrong in the same place. The figures that follow differ in their last digits where a neighbour was delegated.
-    return headline.partition(":")[0] if outcome.verdict is Verdict.WRONG_RESULT else headline
 
 
 def _tail(text: str) -> str:

@@ -5,18 +5,21 @@ import glob
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 import tomli_w
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
+from edge_cts.backends.registry import all_built_in
 from edge_cts.conformance.errors import UsageError
+from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reports import toml_files
-from edge_cts.reports.records import ONLY_IN_PACK, Record, Verdict
+from edge_cts.reports.records import Record, Verdict
+from edge_cts.reports.runs import BackendInfo
 
 SHIPPED = Path(__file__).parent
 FORMAT_VERSION = 1
@@ -33,14 +36,19 @@ def _version_range(text: str) -> str:
         raise ValueError(f'must be a range of versions, such as "<1.6" or "==1.5.1", not {text!r}') from None
 
 
+def _unknown_precision(names: Iterable[str], known: Collection[str]) -> str:
+    name = next((name for name in names if name not in known), None)
+    return "" if name is None else f"unknown precision {name!r}; {toml_files.suggestion(name, known)}"
+
+
 class KnownDefect(BaseModel):
-    """docs/known-defects.md describes each key."""
+    """docs/lookup/known-defects.md describes each key."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     cause: Annotated[str, Field(examples=['"gelu_approximate"'])]
     summary: str = ""
-    backend: Annotated[str, Field(examples=['"xnnpack"'])]
+    backend: Annotated[str, Field(examples=['"acme"'])]
     verdict: Annotated[
         Literal["wrong-result", "lowering-error", "load-error", "run-error", "crash", "timeout"],
         Field(examples=['"wrong-result"']),
@@ -48,12 +56,20 @@ class KnownDefect(BaseModel):
     cases: Annotated[tuple[str, ...], Field(min_length=1, examples=['["gelu/*"]'])]
     symptom: re.Pattern[str] | None = None
     ceiling: dict[Metric, Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]] = {}
-    precisions: tuple[Literal["fp32", "fp16", "int8", "int8-dynamic", "16a8w", "16a4w"], ...] = ()
+    precisions: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
     implementation: str | None = None
     versions: dict[str, Annotated[str, AfterValidator(_version_range)]] = {}
     machine_dependent: bool = False  # a case that passes is then no news
     only_in_pack: bool = False  # its cases are kept out of packs, and must pass alone
+
+    @field_validator("precisions")
+    @classmethod
+    def _in_the_table(cls, names: tuple[str, ...], entry: ValidationInfo) -> tuple[str, ...]:
+        """Another adapter may declare its own, which only `check_precisions` can know."""
+        if all_built_in([entry.data.get("backend", "")]) and (complaint := _unknown_precision(names, PRECISIONS)):
+            raise ValueError(complaint)
+        return names
 
     @cached_property
     def _case_pattern(self) -> re.Pattern[str]:
@@ -103,6 +119,15 @@ def read_expectations(path: Path) -> list[KnownDefect]:
         raise UsageError(str(error)) from error
 
 
+def check_precisions(defects: Iterable[KnownDefect], backends: Mapping[str, BackendInfo]) -> None:
+    """A misspelt precision would leave its entry unused, and unnoticed."""
+    for defect in defects:
+        if info := backends.get(defect.backend):
+            known = [*PRECISIONS, *(row.name for row in info.own_precisions)]
+            if complaint := _unknown_precision(defect.precisions, known):
+                raise UsageError(f"the known defect {defect.cause} of {defect.backend}: {complaint}")
+
+
 def no_longer_failing(defects: Iterable[KnownDefect], records: Iterable[Record]) -> dict[str, list[Record]]:
     """By cause, the records that a known defect names and that did not fail."""
     steady, found = [defect for defect in defects if not defect.machine_dependent], defaultdict(list)
@@ -114,15 +139,15 @@ def no_longer_failing(defects: Iterable[KnownDefect], records: Iterable[Record])
 
 
 def draft_expectations(records: Iterable[Record]) -> str:
-    """One entry for each group of failures that read alike, naming exactly the cases that failed."""
+    """One entry for each group of failures with one signature, naming exactly the cases that failed."""
     groups: dict[tuple[object, ...], list[Record]] = defaultdict(list)
     for record in sorted(records, key=lambda record: (record.variant, record.id)):
-        if record.verdict.failed:
-            alike = record.known_defect or re.sub(rf"{_NUMBER}|\[.*", "", record.headline)
+        if record.failure:
+            alike = record.known_defect or record.failure.signature
             # A large error must not raise the ceiling of a small one.
             size = draft_ceiling([record]).get("relative_rms_error")
             size_class = size and math.floor(math.log10(size))
-            kind = record.verdict, ONLY_IN_PACK in record.tags
+            kind = record.verdict, record.only_in_pack
             groups[record.variant, kind, alike, _draft_symptom(record), size_class].append(record)
     entries = []
     for number, group in enumerate(groups.values(), 1):
@@ -139,7 +164,7 @@ def draft_expectations(records: Iterable[Record]) -> str:
             "implementation": first.implementation,
             "cases": [glob.escape(record.id) for record in group],
         }
-        if ONLY_IN_PACK in first.tags:
+        if first.only_in_pack:
             entry |= {"symptom": None, "ceiling": None, "only_in_pack": True}
         entries.append({key: value for key, value in entry.items() if value is not None})
     return tomli_w.dumps({"format": FORMAT_VERSION, "defect": entries})

@@ -17,6 +17,7 @@ from edge_cts.reference.judging.expected import (
     rms,
     typical,
 )
+from edge_cts.reference.judging.faults import Fault, FaultKind
 
 _MIN_SAMPLE = 32
 _SIGMAS = 4
@@ -27,7 +28,7 @@ _STEP_SLACK = 4  # among a handful of elements, one that rounds the other way wo
 
 @dataclass(frozen=True)
 class Judgement:
-    faults: list[str]  # the first is the earliest
+    faults: list[Fault]  # the first is the earliest
     metrics: dict[str, float]
     far: Sequence[int] = ()  # the results that wide limits have let through, though they are far from the reference
 
@@ -36,7 +37,8 @@ class Judgement:
 class _Errors:
     """The errors of one output in one call. Where a NaN or infinity is missing or out of place, it is infinite."""
 
-    where: str
+    number: int  # of the call, from 1
+    output: str
     expected: Expected
     got: Array
     error: Array
@@ -49,10 +51,12 @@ class _Errors:
         used = np.where(np.isfinite(self.error), np.abs(self.error) / self.spread(limit), np.inf)
         return np.where((self.error == 0) | np.isposinf(limit), 0.0, used)
 
-    def worst(self) -> str:
+    def fault(self, finding: str, outside: Array | None = None) -> Fault:
         index = np.unravel_index(np.argmax(self.usage(self.expected.bound)), self.error.shape)
         got, wanted, bound = self.got[index], self.expected.value.array[index], self.spread(self.expected.bound)[index]
-        return f"worst at {[int(i) for i in index]}: got {_number(got)}, expected {_number(wanted)}, bound {bound:.3g}"
+        worst = f"{[int(i) for i in index]}: got {_number(got)}, expected {_number(wanted)}, bound {bound:.3g}"
+        message = f"call {self.number}, {self.output}: {finding}; worst at {worst}"
+        return Fault(FaultKind.VALUES, message, self.number, self.output, worst, not np.isfinite(wanted), outside)
 
 
 @dataclass(frozen=True)
@@ -86,15 +90,16 @@ def judge(expectation: Expectation, results: Sequence[Sequence[Value]]) -> Judge
         for position in range(len(expectation.calls[0])):
             name = expectation.name(position)
             calls = [
-                _errors(f"call {call}, {name}", expected[position], got[position])
+                _Errors(call, name, expected[position], got[position].array, _error(expected[position], got[position]))
                 for call, (expected, got) in enumerate(zip(expectation.calls, results, strict=True), 1)
             ]
             for usage, fault in [*map(_elements, calls), *_statistics(calls)]:
                 usages.append(usage)
-                if not usage <= 1:
+                if fault:
                     faults.append(fault)
             if calls[-1].expected.random and len(calls) > 1 and np.array_equal(calls[-1].got, calls[-2].got):
-                faults.append(f"{name} is random, yet two calls with the same inputs gave the same values")
+                message = f"{name} is random, yet two calls with the same inputs gave the same values"
+                faults.append(Fault(FaultKind.REPEATS, message, output=name))
             calls = [call for call in calls if not any(each.random for each in call.expected.origins.values())]
             measured += [call for call in calls if call.got.dtype.kind == "f"]
             if any(map(_is_far, calls)) or _mostly_differs(calls):
@@ -104,24 +109,27 @@ def judge(expectation: Expectation, results: Sequence[Sequence[Value]]) -> Judge
     return Judgement(faults, finite, far)
 
 
-def _faults_of_form(expectation: Expectation, results: Sequence[Sequence[Value]]) -> Iterator[str]:
+def _faults_of_form(expectation: Expectation, results: Sequence[Sequence[Value]]) -> Iterator[Fault]:
     for call, (expected, got) in enumerate(zip(expectation.calls, results, strict=True), 1):
         if len(got) != len(expected):
             extra = len(expectation.updated_inputs)
-            yield f"call {call}: got {len(got) - extra} outputs, expected {len(expected) - extra}"
+            message = f"call {call}: got {len(got) - extra} outputs, expected {len(expected) - extra}"
+            yield Fault(FaultKind.COUNT, message, call)
             continue
         for position, (wanted, value) in enumerate(zip((e.value for e in expected), got, strict=True)):
-            where = f"call {call}, {expectation.name(position)}"
+            name = expectation.name(position)
             if value.array.shape != wanted.array.shape:
-                yield f"{where}: got shape {list(value.array.shape)}, expected {list(wanted.array.shape)}"
+                shapes = f"got shape {list(value.array.shape)}, expected {list(wanted.array.shape)}"
+                yield Fault(FaultKind.SHAPE, f"call {call}, {name}: {shapes}", call, name)
             elif value.dtype != wanted.dtype:
-                yield f"{where}: got dtype {value.dtype}, expected {wanted.dtype}"
+                dtypes = f"got dtype {value.dtype}, expected {wanted.dtype}"
+                yield Fault(FaultKind.DTYPE, f"call {call}, {name}: {dtypes}", call, name)
 
 
-def _errors(where: str, expected: Expected, value: Value) -> _Errors:
+def _error(expected: Expected, value: Value) -> Array:
     got, wanted = value.array, expected.value.array
     if expected.candidates is not None:
-        return _Errors(where, expected, got, np.where(_valid_choices(expected.candidates, got, wanted), 0.0, 1.0))
+        return np.where(_valid_choices(expected.candidates, got, wanted), 0.0, 1.0)
     # Two large integers can differ and yet be one float64.
     error = got.astype(np.float64) - wanted
     error = np.where(np.isfinite(error), np.where(error == 0, 1.0, error), np.inf)
@@ -131,7 +139,7 @@ def _errors(where: str, expected: Expected, value: Value) -> _Errors:
         same |= rounded_alike & ~(np.abs(error) <= expected.bound)
     if expected.alternatives is not None:
         error = np.where((expected.alternatives == got).any(0), error, np.inf)
-    return _Errors(where, expected, got, np.where(same, 0.0, error))
+    return np.where(same, 0.0, error)
 
 
 def _valid_choices(candidates: Candidates, got: Array, wanted: Array) -> Array:
@@ -149,16 +157,17 @@ def _valid_choices(candidates: Candidates, got: Array, wanted: Array) -> Array:
     return np.asarray(np.where(is_index, valid, got == wanted))
 
 
-def _elements(call: _Errors) -> tuple[float, str]:
+def _elements(call: _Errors) -> tuple[float, Fault | None]:
     usage = call.usage(call.expected.bound)
     worst = float(usage.max(initial=0))
     if worst <= 1:
-        return worst, ""
-    count = f"{np.count_nonzero(~(usage <= 1))} of {usage.size} elements"
-    return worst, f"{call.where}: {count} are out of bounds ({call.expected.rule}); {call.worst()}"
+        return worst, None
+    outside = ~(usage <= 1)
+    count = f"{np.count_nonzero(outside)} of {usage.size} elements"
+    return worst, call.fault(f"{count} are out of bounds ({call.expected.rule})", outside)
 
 
-def _statistics(calls: Sequence[_Errors]) -> Iterator[tuple[float, str]]:
+def _statistics(calls: Sequence[_Errors]) -> Iterator[tuple[float, Fault | None]]:
     """Each origin is judged apart, and over all calls together."""
     pools: dict[tuple[int, bool], list[_Sample]] = {}
     for call in calls:
@@ -171,14 +180,14 @@ def _statistics(calls: Sequence[_Errors]) -> Iterator[tuple[float, str]]:
         yield from _worded(samples, _rms(samples), _slope(samples))
 
 
-def _worded(samples: Sequence[_Sample], *findings: tuple[float, str]) -> Iterator[tuple[float, str]]:
+def _worded(samples: Sequence[_Sample], *findings: tuple[float, str]) -> Iterator[tuple[float, Fault | None]]:
     for usage, finding in findings:
         if usage <= 1:
-            yield usage, ""
+            yield usage, None
             continue
         call = max((sample.call for sample in samples), key=lambda call: call.usage(call.expected.bound).max(initial=0))
         count = f"{np.count_nonzero(call.error)} of {call.error.size} elements differ"
-        yield usage, f"{call.where}: {finding} ({samples[0].origin.rule}); {count}; {call.worst()}"
+        yield usage, call.fault(f"{finding} ({samples[0].origin.rule}); {count}")
 
 
 def _rms(samples: Sequence[_Sample]) -> tuple[float, str]:

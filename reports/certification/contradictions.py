@@ -16,11 +16,11 @@ def against_its_pass(record: Record) -> str | None:
     if metrics.get("bound_used", 0) > 1:
         return f"bound_used is {metrics['bound_used']:g}, and above 1 is a failure"
     row = record.precision_row
-    floor = row.sqnr_floor_db if row and row.quantized and "model" not in record.tags else MODEL_FLOOR_DB
+    floor = row.sqnr_floor_db if row and row.quantized and not record.of_model else MODEL_FLOOR_DB
     if not metrics.get("sqnr_db", floor) >= floor:
         return f"sqnr_db is {metrics['sqnr_db']:g}, and the floor is {floor:g}"
     if not 0 <= (record.delegated or 0) <= 1:
         return f"delegated is {record.delegated:g}, which is no share"
-    if record.blame or record.known_defect:
+    if record.blame or record.known_defect or record.failure:
         return "it has a blame or a known defect, as only a failure does"
     return None

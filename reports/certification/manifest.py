@@ -74,7 +74,7 @@ class Manifest(BaseModel):
     format: int = FORMAT_VERSION
     vendor: Annotated[Text, Field(examples=['"Acme"'])]
     product: Annotated[Text, Field(examples=['"Acme NPU SDK 2.1"'])]
-    backend: Annotated[Text, Field(examples=['"xnnpack"'])]
+    backend: Annotated[Text, Field(examples=['"acme"'])]
     targets: Annotated[Names, Field(min_length=1, max_length=MOST_TARGETS, examples=['["host"]'])]
     precisions: Annotated[Precisions, Field(min_length=1, examples=['["fp32"]'])]
     profiles: Annotated[Names, Field(min_length=1, examples=['["vision"]'])]

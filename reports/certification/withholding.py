@@ -42,6 +42,8 @@ def public_run(run: Run, claimed_options: Mapping[str, str]) -> Run:
 def public_record(record: Record, claimed_options: Mapping[str, str]) -> Record:
     headline, *rest = record.detail.split("\n")
     fields = record.model_dump(mode="json") | {"detail": "\n".join([headline, *filter(_OUR_LINE.match, rest)])}
+    if record.failure:
+        fields["failure"] = record.failure.model_dump(mode="json", exclude={"origin", "logged"})
     if record.command:
         # A word of a command is a path to its end, whatever spaces it holds.
         words = (re.sub(r"(?s)(^|=)[~.]*/.*", rf"\1{WITHHELD}", word) for word in shlex.split(record.command))

@@ -84,9 +84,9 @@ def test_contenders_take_turns_in_a_changing_order(monkeypatch):
     assert record.metrics["speedup_low"] <= record.metrics["speedup"] <= record.metrics["speedup_high"]
 
 
-@pytest.mark.parametrize(("calm_after", "taken"), [(1, 2), (3, 3), (9, 4)])
-def test_a_restless_machine_gets_more_rounds(monkeypatch, calm_after, taken):
-    monkeypatch.setattr(figures, "calm_enough", lambda blocks, rounds: len(blocks) >= calm_after)
+@pytest.mark.parametrize(("quiet_after", "taken"), [(1, 2), (3, 3), (9, 4)])
+def test_a_restless_machine_gets_more_rounds(monkeypatch, quiet_after, taken):
+    monkeypatch.setattr(figures, "enough_undisturbed", lambda blocks, rounds: len(blocks) >= quiet_after)
     ((record, _),) = measured([HONEST], rounds=2, max_rounds=4, baselines=False)
     assert record.metrics["rounds"] == taken
 

@@ -68,9 +68,9 @@ def test_the_control_tells_the_machine_from_the_backend():
     assert compared(timed(1, 0), timed(1.1, 1, machine=0.9)).significant
 
 
-def test_rounds_on_a_disturbed_machine_give_way_to_calm_ones():
-    calm, disturbed = timed(1, 1, rounds=8).blocks, timed(1.3, 2, machine=1.4, rounds=30).blocks
-    mixed = calm | {key: calm[key] + disturbed[key] for key in ("ms", "control_ms", "inflated")}
+def test_rounds_on_a_disturbed_machine_give_way_to_the_others():
+    quiet, disturbed = timed(1, 1, rounds=8).blocks, timed(1.3, 2, machine=1.4, rounds=30).blocks
+    mixed = vars(quiet) | {key: vars(quiet)[key] + vars(disturbed)[key] for key in ("ms", "control_ms", "inflated")}
     assert compared(timed(1, 0), record({"latency_ms": 1.8}, blocks=mixed)).ratio == pytest.approx(1, abs=0.02)
 
 
@@ -91,12 +91,17 @@ def test_waiting_for_a_core_is_not_charged_to_the_backend():
         timed(1, 0, rounds=1),
         timed(1, 0, spread=1),
         record({"latency_ms": 1}),
-        record({"latency_ms": 1}, blocks={"ms": [1, 0], "control_ms": [], "control": "a", "inflated": [2]}),
     ],
 )
 def test_what_cannot_be_told_is_inconclusive(old):
     found = compared(old, timed(1.1, 1))
     assert (found.significant, found.inconclusive) == (False, True)
+
+
+@pytest.mark.parametrize("damage", [{"ms": [0]}, {"control_ms": []}, {"inflated": [2]}])
+def test_damaged_blocks_are_refused_like_any_damaged_field(damage):
+    with pytest.raises(ValueError, match="blocks"):
+        record({"latency_ms": 1}, blocks={"ms": [1], "control_ms": [1], "control": "a", "inflated": [0]} | damage)
 
 
 def test_many_measurements_raise_no_more_false_alarms_than_one():

@@ -15,7 +15,7 @@ import pytest
 from edge_cts.backends import torch_speedups
 from edge_cts.conformance.harness import dependencies
 from edge_cts.conformance.harness.cache import LoweringCache
-from edge_cts.conformance.harness.isolation import Reply
+from edge_cts.conformance.harness.replies import Reply
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
 from edge_cts.conformance.harness.sources import Address
@@ -90,7 +90,7 @@ def test_an_adapter_that_has_not_opted_in_is_never_cached(tmp_path, monkeypatch)
 def store(folder):
     (folder / "table").write_text("1")
     cache = LoweringCache()
-    cache.put("request", Reply(value=bytes(100_000)), [str(folder / "table")], started_ns=time.time_ns() + 10**9)
+    cache.put("request", Reply(bytes(100_000)), [str(folder / "table")], started_ns=time.time_ns() + 10**9)
     return cache
 
 
@@ -147,7 +147,7 @@ def test_without_a_memory_map_nothing_is_known_of_the_files_used(monkeypatch):
 def test_an_entry_serves_only_its_own_request_environment_and_files(tmp_path, monkeypatch):
     table = tmp_path / "table.json"
     table.write_text("1")
-    LoweringCache().put("request", Reply(value=7), [str(table)], started_ns=time.time_ns() + 10**9)
+    LoweringCache().put("request", Reply(7), [str(table)], started_ns=time.time_ns() + 10**9)
     assert LoweringCache().get("request").value == 7
     assert LoweringCache().get("another") is None
     with monkeypatch.context() as patch:
@@ -162,7 +162,7 @@ def test_an_entry_serves_only_its_own_request_environment_and_files(tmp_path, mo
 
 def test_nothing_is_stored_for_a_file_that_was_edited_during_the_run(tmp_path):
     (tmp_path / "pass.py").write_text("1")
-    LoweringCache().put("request", Reply(value=7), [str(tmp_path / "pass.py")], started_ns=time.time_ns() - 10**10)
+    LoweringCache().put("request", Reply(7), [str(tmp_path / "pass.py")], started_ns=time.time_ns() - 10**10)
     assert LoweringCache().get("request") is None
 
 

@@ -138,7 +138,7 @@ def test_a_flood_in_the_server_itself_blocks_nothing_and_its_death_is_told():
         reply = server.call(os.abort, Limits(), None)
     finally:
         server.close()
-    assert "SIGABRT" in reply.death and "bytes left out]" in reply.log and len(reply.log) < 300_000
+    assert "SIGABRT" in reply.why and "bytes left out]" in reply.log and len(reply.log) < 300_000
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from user_models import lowered, model_file, outcome
 from edge_cts.conformance.diagnosis.capture import capture
 from edge_cts.conformance.errors import UsageError, first_line
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter, describe
-from edge_cts.conformance.harness.export_settings import settings_named_in, with_needed_settings
+from edge_cts.conformance.harness.export_settings import with_needed_settings
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.pipeline import run_here
 from edge_cts.conformance.harness.preparation import prepare
@@ -23,6 +23,10 @@ def accumulating(folder, start, more=""):
     holds = f'self.linear = nn.Linear(4, 4)\nself.register_buffer("total", torch.full((1, 4), {start}))'
     body = "self.total.add_(self.linear(x))\nreturn self.total * 2"
     return model_file(folder, body, "(torch.randn(1, 4),)", holds=holds, more=more)
+
+
+def failed(verdict, detail):
+    return Outcome(verdict, detail, failure=verdict.plain_failure(detail))
 
 
 def explained(address, failure, part):
@@ -48,12 +52,12 @@ def test_the_verifier_is_on_and_is_named_alone(tmp_path):
     address = model_file(tmp_path, "return torch.fft.rfft(x).abs()", "(torch.randn(6),)")
     with pytest.raises(Exception, match="mismatched dtypes") as raised:
         lowered(address)
-    failure = explained(address, Outcome(Verdict.LOWERING_ERROR, first_line(raised.value)), None)
-    assert settings_named_in(failure.detail.splitlines()[0]) == "_check_ir_validity=False"
+    failure = explained(address, failed(Verdict.LOWERING_ERROR, first_line(raised.value)), None)
+    assert failure.failure.only_with == ("_check_ir_validity=False",)
 
 
 def test_no_setting_is_named_that_does_not_help_and_none_is_tried_without_state(tmp_path):
-    failure, tried = Outcome(Verdict.WRONG_RESULT, "off"), []
+    failure, tried = failed(Verdict.WRONG_RESULT, "off"), []
 
     def attempt(address):
         tried.append(address.settings)
@@ -81,8 +85,8 @@ def test_undefined_state_is_a_fault_only_if_it_is_read_before_it_is_written(tmp_
     holds = 'self.register_buffer("rows", torch.zeros(3, 4))'
     address = model_file(tmp_path, f"self.rows[:1] = x\nreturn {result}", "(torch.randn(1, 4),)", holds=holds)
     model = prepare(address.case(), Interpreting(), "fp32", 0).model
-    assert ("rows" in undefined_reads(model, ["rows"])) == reads
-    assert undefined_reads(model, []) == ""
+    assert ("rows" in str(undefined_reads(model, ["rows"]))) == reads
+    assert undefined_reads(model, []) is None
 
 
 @pytest.mark.parametrize("declared", [{"anything-goes"}, "flush-subnormals", None])

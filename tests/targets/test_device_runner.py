@@ -12,6 +12,7 @@ import tools
 from edge_cts.backends.base import Platform, Unavailable
 from edge_cts.backends.targets import building
 from edge_cts.conformance.harness import verdicts
+from edge_cts.conformance.harness.case_runner import judged
 from edge_cts.conformance.harness.devices import Devices, TargetLost
 from edge_cts.conformance.harness.isolation import Limits
 from edge_cts.conformance.harness.selection import select
@@ -23,7 +24,7 @@ LINEAR = Address("device/linear", "device_cases")
 
 
 def lowered(runner, name, precision="fp32"):
-    reply = runner._lower(runner.process(BACKEND), precision, "host", [Address(f"device/{name}", "device_cases")])
+    reply = runner.lower(runner.process(BACKEND), precision, "host", [Address(f"device/{name}", "device_cases")])
     assert reply.ok, reply.trace
     return reply.value
 
@@ -40,9 +41,9 @@ def bits(results):
 def test_natively_it_matches_the_python_bindings_bit_for_bit(runner, name):
     program = lowered(runner, name)
     host, device = runner.process(BACKEND).execute(program), native(runner).execute(program)
-    assert host.ok and device.ok, (host.error, device.error, device.log)
+    assert host.ok and device.ok, (host.why, device.why, device.log)
     assert bits(device.value) == bits(host.value)
-    assert not runner.judged(program, device, device.value).outcome.verdict.failed
+    assert not judged(program, device, device.value, Limits()).outcome.verdict.failed
     if name == "dtypes":
         assert {value.dtype for value in device.value[0]} == {str(dtype).removeprefix("torch.") for dtype in DTYPES}
 
@@ -81,8 +82,8 @@ def test_an_input_that_the_protocol_cannot_carry_is_the_suites_gap(runner):
 def test_a_layout_that_the_bindings_refuse_reaches_the_program(runner):
     program = lowered(runner, "volume")
     reply = native(runner).execute(program)
-    assert reply.ok, reply.error
-    assert not runner.judged(program, reply, reply.value).outcome.verdict.failed
+    assert reply.ok, reply.why
+    assert not judged(program, reply, reply.value, Limits()).outcome.verdict.failed
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def lowerings(runner, tmp_path, monkeypatch):
     folder = tmp_path / "programs"
     folder.mkdir()
     for addresses in (PACK, *([each] for each in (*PACK, ALONE))):
-        lowered = runner._lower(runner.process("unstable:Unstable"), "fp32", "host", addresses).value
+        lowered = runner.lower(runner.process("unstable:Unstable"), "fp32", "host", addresses).value
         stored.path_for(folder, lowered.calls[0]).write_bytes(pickle.dumps(lowered.program))
     monkeypatch.setenv("STORED_PROGRAMS", str(folder))
     monkeypatch.chdir(tmp_path)

@@ -7,10 +7,11 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from edge_cts.backends.cache_folder import cache_folder
-from edge_cts.conformance.harness.isolation import Reply
 
+T = TypeVar("T")
 _SOURCE = Path(__file__).with_name("count.c")
 _TRAFFIC = re.compile(r"^write_total_bytes=(\d+)\nread_total_bytes=(\d+)$", re.MULTILINE)
 _PLUGIN_API = {7: 1, 8: 1, 9: 2, 10: 2}  # by qemu's major version: the oldest that it accepts
@@ -26,7 +27,7 @@ def ddr_bytes(lowering_log: str) -> int | None:
     return sum(int(written) + int(read) for written, read in summaries) if summaries else None
 
 
-def count_instructions(emulator: str | Path, run: Callable[[list[str]], Reply]) -> tuple[Reply, list[int]]:
+def count_instructions(emulator: str | Path, run: Callable[[list[str]], T]) -> tuple[T, list[int]]:
     """`run` starts the emulator with the words that it is given. There is one count for each call that it made."""
     plugin = _plugin(emulator)
     with tempfile.NamedTemporaryFile("r") as counts:

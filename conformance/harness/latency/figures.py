@@ -11,14 +11,15 @@ from statistics import median, median_low
 import numpy as np
 
 from edge_cts.conformance.harness.latency.blocks import Block
-from edge_cts.reports.slowdowns import CALM, Blocks
+from edge_cts.reports.slowdowns import UNDISTURBED
+from edge_cts.reports.timings import Blocks
 
 _CONFIDENCE = 0.95
 _FEWEST_ROUNDS = 6  # with which a median has such an interval
 _SAMPLES_BEYOND = 10  # a percentile is given if this many samples lie above it
 _WIDEST_INTERVAL = 0.10
 _MOST_WAITING = 0.05
-_CALM_SHARE = 0.4
+_UNDISTURBED_SHARE = 0.4
 
 
 def samples_of(blocks: Sequence[Block]) -> list[float]:
@@ -56,11 +57,11 @@ def speedup(name: str, ours: Sequence[Block], baseline: Sequence[Block]) -> dict
     return {name: ratio} | _interval(f"{name}_low", f"{name}_high", ratio, by_round)
 
 
-def calm_enough(blocks: Sequence[Block], rounds: int) -> bool:
+def enough_undisturbed(blocks: Sequence[Block], rounds: int) -> bool:
     """Whether, for a run of so many rounds, enough of them had their core, and a control at close to its best."""
     best = np.percentile([seconds for block in blocks for seconds in block.control], 2)
-    calm = [median_low(b.control) <= CALM * best and b.scheduling.waiting_share <= _MOST_WAITING for b in blocks]
-    return sum(calm) >= _CALM_SHARE * rounds
+    good = [median_low(b.control) <= UNDISTURBED * best and b.scheduling.waiting_share <= _MOST_WAITING for b in blocks]
+    return sum(good) >= _UNDISTURBED_SHARE * rounds
 
 
 def noise(blocks: Sequence[Block]) -> str:
@@ -75,7 +76,7 @@ def noise(blocks: Sequence[Block]) -> str:
     width = (interval[1] - interval[0]) / median(medians)
     if width > _WIDEST_INTERVAL:
         return f"its rounds disagree: the interval spans {width:.0%} of the median"
-    return "" if calm_enough(blocks, len(blocks)) else "in most rounds the machine ran below its best speed"
+    return "" if enough_undisturbed(blocks, len(blocks)) else "in most rounds the machine ran below its best speed"
 
 
 def for_comparison(blocks: Sequence[Block]) -> Blocks:

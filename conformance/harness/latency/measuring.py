@@ -10,11 +10,12 @@ from typing import Any
 
 from edge_cts.backends.targets import protocol
 from edge_cts.conformance.harness.attempts import Attempt
-from edge_cts.conformance.harness.isolation import Reply
+from edge_cts.conformance.harness.case_runner import judged
 from edge_cts.conformance.harness.latency import counts, figures, profiling, timing
 from edge_cts.conformance.harness.latency.blocks import Block, BlockRequest
 from edge_cts.conformance.harness.latency.timing import Timing
 from edge_cts.conformance.harness.pipeline import Lowered
+from edge_cts.conformance.harness.replies import Reply
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.harness.sources import Address
@@ -38,7 +39,7 @@ class Effort:
     """What is spent on each contender."""
 
     rounds: int = 20
-    max_rounds: int = 60  # more than `rounds` are taken while too few have found the machine calm
+    max_rounds: int = 60  # more than `rounds` are taken while too few were undisturbed
     min_seconds: float = 1.0  # of timed calls, over all rounds
     max_seconds: float = 60.0  # with starting and loading; past it, the contender sits out the other rounds
     warmup_seconds: float = 0.02  # in each round, and never less than one pass over the calls
@@ -102,7 +103,7 @@ class _Series:
     failed: bool = False
 
     def settled(self, effort: Effort) -> bool:
-        return self.failed or self.spent >= effort.max_seconds or figures.calm_enough(self.blocks, effort.rounds)
+        return self.failed or self.spent >= effort.max_seconds or figures.enough_undisturbed(self.blocks, effort.rounds)
 
     def take_block(self) -> None:
         if self.failed:
@@ -153,8 +154,7 @@ class _Trial:
     def eager_series(self) -> _Series:
         def job() -> Block | None:
             seed, calls = self.runner.settings.seed, len(self.lowered.calls)
-            reply = timing.block_of_eager(self.process, self.address, seed, calls, self.request)
-            return reply.value if reply.ok else None
+            return timing.block_of_eager(self.process, self.address, seed, calls, self.request).value_or(None)
 
         return _Series(job)
 
@@ -171,7 +171,7 @@ class _Trial:
         except counts.CannotCount as error:
             self.notes.append(f"no instruction count: {error}")
             return
-        if not self._accepts(reply, reply.value if reply.ok else None):
+        if not self._accepts(reply, reply.value_or(None)):
             return
         if len(each) == len(self.lowered.calls):
             self.counted["instructions"] = each[self.request.timed[-1]]
@@ -189,13 +189,13 @@ class _Trial:
             reply = self.process.call(job)
         else:
             reply = self.runner.device(self.process, self.contender.target).profile(lowered, request.threads, passes)
-        if reply.ok:
-            reply = self.process.call(partial(profiling.operator_times, reply.value, calls, request.timed))
-        if reply.ok and reply.value:
-            self.fields["profile"] = [row.model_dump() for row in reply.value]
-        else:
-            why = "the runtime recorded no events" if reply.ok else reply.error or reply.death or "it took too long"
-            self.notes.append(f"no profile: {why}")
+        if not reply.ok:
+            self.notes.append(f"no profile: {reply.why}")
+            return
+        times = self.process.call(partial(profiling.operator_times, reply.value, calls, request.timed))
+        self.fields["profile"] = times.value_or([])
+        if not self.fields["profile"]:
+            self.notes.append(f"no profile: {times.why or 'the runtime recorded no events'}")
 
     def conclude(self, eager: _Series | None, others: "Sequence[_Trial]") -> Measurement:
         contender, blocks = self.contender, self.series.blocks
@@ -213,8 +213,7 @@ class _Trial:
             samples = Timing(
                 contender.threads, figures.samples_of(blocks), figures.samples_of(eager.blocks if eager else [])
             )
-        notes = {"notes": self.notes} if self.notes else {}
-        return record.model_copy(update={"metrics": metrics, **fields, **self.fields, **notes}), samples
+        return record.model_copy(update={"metrics": metrics, "notes": self.notes, **fields, **self.fields}), samples
 
     def _figures(self, eager: _Series | None, portable: _Series | None) -> dict[str, float]:
         blocks = self.series.blocks
@@ -228,7 +227,7 @@ class _Trial:
             self.notes.append("eager PyTorch failed while it was timed")
         if portable:
             metrics |= figures.speedup("portable_speedup", blocks, portable.blocks)
-        self.fields |= {"blocks": figures.for_comparison(blocks).model_dump()} | ({"noise": noise} if noise else {})
+        self.fields |= {"blocks": figures.for_comparison(blocks), "noise": noise}
         return metrics | {"noisy": float(bool(noise))}
 
     def _portable_among(self, others: "Sequence[_Trial]") -> _Series | None:
@@ -245,12 +244,12 @@ class _Trial:
         given = reply.value.results_to_judge() if reply.ok else [None]
         return reply.value if all(self._accepts(reply, results) for results in given) else None
 
-    def _accepts(self, reply: Reply, results: Results | None) -> bool:
+    def _accepts(self, reply: Reply[object], results: Results | None) -> bool:
         """Judges what a measured run gave. A failure becomes the contender's verdict."""
-        attempt = self.runner.judged(self.lowered, reply, results)
+        attempt = judged(self.lowered, reply, results, self.process.limits)
         if attempt.outcome.verdict in (Verdict.PASS, Verdict.DECLINED):
             return True
         when = f"It was right at first, and failed while it was measured (threads: {self.contender.threads})."
-        outcome = dataclasses.replace(attempt.outcome, detail=f"{attempt.outcome.detail}\n{when}")
+        outcome = attempt.outcome.with_last_line(when)
         self.attempt = dataclasses.replace(attempt, outcome=outcome, cached=self.attempt.cached)
         return False

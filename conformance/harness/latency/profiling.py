@@ -8,25 +8,17 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from pydantic import BaseModel
-
 from edge_cts.backends.targets.protocol import PTE
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.latency.blocks import BlockRequest, using_threads
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.preparation import fresh
+from edge_cts.reports.timings import OperatorTime
 
 _KERNEL = "native_call_"
 _REST_OF_DELEGATE, _BETWEEN = "(rest of the delegate calls)", "(runtime, between operators)"
 _MOST_PASSES, _SECONDS = 5, 2.0
 _Row = tuple[str, bool]  # an operator, and whether it is inside a delegate
-
-
-class OperatorTime(BaseModel):
-    operator: str
-    delegated: bool
-    calls: int  # in one call of the program
-    ms: float  # for all of those
 
 
 def passes_to_profile(request: BlockRequest, seconds_a_pass: float) -> int:
@@ -48,7 +40,7 @@ def record_on_host(spec: BackendSpec, lowered: Lowered, threads: int, passes: in
 
 
 def operator_times(etdump: bytes, calls_a_pass: int, timed: Sequence[int]) -> list[OperatorTime]:
-    """Dearest first. Each time is the median over the profiled calls."""
+    """Slowest first. Each time is the median over the profiled calls."""
     from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
 
     runs = [run for run in deserialize_from_etdump_flatcc(etdump).run_data if run.name == "Execute"]

@@ -11,10 +11,10 @@ from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.devices import DeviceProcess
-from edge_cts.conformance.harness.isolation import Reply
 from edge_cts.conformance.harness.latency.blocks import Block, BlockRequest, time_block, using_threads
 from edge_cts.conformance.harness.latency.process_state import Scheduling
 from edge_cts.conformance.harness.pipeline import Lowered
+from edge_cts.conformance.harness.replies import Reply
 from edge_cts.conformance.harness.sources import Address
 from edge_cts.conformance.harness.stages import Stage
 
@@ -31,15 +31,17 @@ class Timing:
     eager: list[float]
 
 
-def block_on_host(process: BackendProcess, lowered: Lowered, request: BlockRequest) -> Reply:
+def block_on_host(process: BackendProcess, lowered: Lowered, request: BlockRequest) -> Reply[Block]:
     return process.call(partial(_time_program, process.spec, dataclasses.replace(lowered, parts=[]), request))
 
 
-def block_of_eager(process: BackendProcess, address: Address, seed: int, calls: int, request: BlockRequest) -> Reply:
+def block_of_eager(
+    process: BackendProcess, address: Address, seed: int, calls: int, request: BlockRequest
+) -> Reply[Block]:
     return process.call(partial(_time_eager, address, seed, calls, request))
 
 
-def block_on_device(device: DeviceProcess, lowered: Lowered, request: BlockRequest) -> Reply:
+def block_on_device(device: DeviceProcess, lowered: Lowered, request: BlockRequest) -> Reply[Block]:
     reply = device.time_block(
         lowered,
         threads=request.threads,
@@ -49,8 +51,8 @@ def block_on_device(device: DeviceProcess, lowered: Lowered, request: BlockReque
         seconds=request.seconds,
         max_samples=_MOST_SAMPLES,
     )
-    if not reply.ok:
-        return reply
+    if reply.trouble:
+        return reply.holding(reply.trouble)
     theirs = reply.value
     block = Block(
         load=theirs.load_s,
@@ -63,7 +65,7 @@ def block_on_device(device: DeviceProcess, lowered: Lowered, request: BlockReque
         results=theirs.results,
         differing=list(theirs.differing),
     )
-    return dataclasses.replace(reply, value=block)
+    return reply.holding(block)
 
 
 def _time_program(spec: BackendSpec, lowered: Lowered, request: BlockRequest) -> Block:
