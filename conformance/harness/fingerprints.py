@@ -6,7 +6,7 @@ import random
 import secrets
 import sysconfig
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -19,10 +19,12 @@ import edge_cts
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.errors import SuiteError
 from edge_cts.conformance.harness import dependencies, stages
-from edge_cts.conformance.harness.isolation import ForkServer, Job, Reply
+from edge_cts.conformance.harness.isolation import ForkServer
+from edge_cts.conformance.harness.replies import Reply, Trouble
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
 from edge_cts.conformance.harness.sources import Address
+from edge_cts.reports.failures import Ending
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _IN_VERSIONS = {"torch", "executorch", "numpy", "edge_cts"}  # run.json has their versions
@@ -51,14 +53,14 @@ def _probe(runner: Runner, backend: str, addresses: Sequence[Address]) -> set[tu
     try:
         reply = _in_child(runner, backend, partial(_observe, addresses, runner.settings))
     except SuiteError:
-        reply = Reply(death="the suite's own code failed, as it will again when the case is run")
+        reply = Reply(Trouble(Ending.RAISED, "the suite's own code failed, as it will again when the case is run"))
     if reply.ok or len(addresses) == 1:
         return set(reply.facts.get("fingerprints", ()))
     middle = len(addresses) // 2
     return _probe(runner, backend, addresses[:middle]) | _probe(runner, backend, addresses[middle:])
 
 
-def _in_child(runner: Runner, backend: str, job: Job) -> Reply:
+def _in_child(runner: Runner, backend: str, job: Callable[[], None]) -> Reply[None]:
     if not runner.settings.in_process:
         return runner.process(backend).call(job)
     # This process has imported the user's modules already, and would not see what they read then.

@@ -16,7 +16,12 @@ from edge_cts.conformance.harness.latency.measuring import measure_one
 from edge_cts.conformance.harness.latency.timing import Timing
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import Selection, parse_request, parse_shard, split_commas
-from edge_cts.conformance.known_defects.expectations import KnownDefect, read_expectations, shipped_defects
+from edge_cts.conformance.known_defects.expectations import (
+    KnownDefect,
+    check_precisions,
+    read_expectations,
+    shipped_defects,
+)
 from edge_cts.conformance.plugin.collecting import CHECK, items_of, module_of
 from edge_cts.conformance.plugin.describing import described_run
 from edge_cts.conformance.plugin.plan import Execution, Plan
@@ -70,7 +75,9 @@ class SuiteSession:
     def selection(self) -> Selection:
         """Starts the backends, so a run that holds no conformance test never asks for it."""
         try:
-            return self.request.select(self.runner)
+            selection = self.request.select(self.runner)
+            check_precisions(self.own_defects, selection.backends)
+            return selection
         except UsageError as error:
             getattr(self.config, "workeroutput", {})[REFUSAL] = str(error)
             pytest.exit(str(error), returncode=2)

@@ -1,5 +1,7 @@
 """Only the whole of one run becomes a certificate."""
 
+import json
+
 import pytest
 from certificates import Claim, invoke, members_of, waiver
 
@@ -50,7 +52,7 @@ def test_an_interrupted_run_is_not_issued(tmp_path):
 
 def test_an_ordinary_run_is_not_issued(tmp_path):
     run_file = Claim().write(tmp_path) / "run.json"
-    run_file.write_text(run_file.read_text().replace('"certify"', '"level"'))
+    run_file.write_text(json.dumps(json.loads(run_file.read_text()) | {"options": {"level": "standard"}}))
     with pytest.raises(CannotIssue, match="not written by edge-cts certify"):
         Claim().issue(tmp_path)
 

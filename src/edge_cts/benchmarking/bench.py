@@ -7,12 +7,13 @@ from typing import get_args
 
 from rich.console import Console
 
+from edge_cts.backends.registry import BASELINE_BACKEND
 from edge_cts.benchmarking.benchmark_json import BENCHMARKS_FILE, with_stats, write_benchmarks
 from edge_cts.benchmarking.tables import print_measurements
 from edge_cts.checking.reading import model_addresses, read_models
 from edge_cts.conformance.case import Level
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.harness.latency.measuring import PORTABLE, Contender, Effort, gives_latency, measure
+from edge_cts.conformance.harness.latency.measuring import Contender, Effort, gives_latency, measure
 from edge_cts.conformance.harness.recording import new_run, reserved
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import Request, Selection, split_commas, unknown
@@ -110,11 +111,12 @@ def _contenders(
 
 
 def _baselines(runner: Runner, contenders: Sequence[Contender]) -> list[Contender]:
-    """Portable at fp32, wherever a delegate that falls back on it is timed."""
+    """The baseline at fp32, wherever a delegate that falls back on it is timed."""
     baselines = [
-        Contender(PORTABLE, "fp32", each.target, each.threads)
+        Contender(BASELINE_BACKEND, "fp32", each.target, each.threads)
         for each in contenders
-        if runner.process(each.backend).info.fallback == PORTABLE and gives_latency(runner, each.backend, each.target)
+        if runner.process(each.backend).info.fallback == BASELINE_BACKEND
+        and gives_latency(runner, each.backend, each.target)
     ]
     return [each for each in dict.fromkeys(baselines) if each not in contenders]
 
@@ -131,7 +133,7 @@ def _that_apply(
 
 
 def _contender_of(record: Record) -> Contender:
-    return Contender(record.backend, str(record.precision), str(record.target), int(record.metrics["threads"]))
+    return Contender(record.backend, str(record.precision), str(record.target), record.threads)
 
 
 def _of_bench(record: Record, is_baseline: bool) -> Record:

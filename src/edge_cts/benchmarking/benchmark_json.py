@@ -27,7 +27,7 @@ def with_stats(record: Record, timing: Timing | None) -> Record:
 def write_benchmarks(path: Path, run: Run, records: Sequence[Record]) -> None:
     entries = {}
     for record in records:
-        for who, stats in getattr(record, "stats", {}).items():
+        for who, stats in record.stats.items():
             entry = _entry(record, who == "eager", stats)
             entries[entry["name"]] = entry
     document = {
@@ -49,13 +49,12 @@ def _stats(samples: Sequence[float]) -> dict[str, Any]:
 
 def _entry(record: Record, eager: bool, stats: dict[str, Any]) -> dict[str, Any]:
     backend, precision = ("eager", "fp32") if eager else (record.backend, record.precision)
-    threads = int(record.metrics["threads"])
-    param = f"{backend}-{precision}-{record.target}-threads{threads}"
+    param = f"{backend}-{precision}-{record.target}-threads{record.threads}"
     return {
         "group": record.id,
         "name": f"{record.id}[{param}]",
         "fullname": f"edge-cts::{record.id}[{param}]",
-        "params": {"backend": backend, "precision": precision, "target": record.target, "threads": threads},
+        "params": {"backend": backend, "precision": precision, "target": record.target, "threads": record.threads},
         "param": param,
         "extra_info": {} if eager else record.metrics,
         "options": {},

@@ -59,8 +59,9 @@ def print_measurements(console: Console, records: Sequence[Record]) -> None:
     measured = [record for record in records if "program_bytes" in record.metrics]
     timed = [record for record in measured if "latency_ms" in record.metrics]
     rows = {_labelled(record): record.metrics for record in timed}
-    for metrics in (record.metrics for record in timed if "eager_ms" in record.metrics):
-        rows[f"eager fp32 host{_threads(metrics)}"] = {"latency_ms": metrics["eager_ms"]}
+    for record in timed:
+        if "eager_ms" in record.metrics:
+            rows[f"eager fp32 host{_threads(record)}"] = {"latency_ms": record.metrics["eager_ms"]}
     console.print(plain(f"\n{records[0].id}", "bold"), soft_wrap=True)
     _print_table(console, "latency, with 95% intervals", _SPEED, rows)
     emulated = {_name(record): record.metrics for record in measured if record not in timed}
@@ -68,8 +69,8 @@ def print_measurements(console: Console, records: Sequence[Record]) -> None:
     _print_table(console, "costs and accuracy", _COSTS, {_name(record): record.metrics for record in measured})
 
     for record in measured:
-        remarks = [*getattr(record, "notes", [])]
-        remarks += [f"noisy: {noise}"] if (noise := getattr(record, "noise", "")) else []
+        remarks = [*record.notes]
+        remarks += [f"noisy: {record.noise}"] if record.noise else []
         remarks += [f"declined: {record.headline}"] if record.verdict is Verdict.DECLINED else []
         remarks += ["emulated, so it has no latency"] if record not in timed else []
         if remarks:
@@ -77,20 +78,20 @@ def print_measurements(console: Console, records: Sequence[Record]) -> None:
     for record in records:
         if "program_bytes" not in record.metrics:
             print_record(console, record)
-        elif hasattr(record, "profile"):
+        elif record.profile:
             _print_profile(console, record)
 
 
 def _name(record: Record) -> str:
-    return record.variant + _threads(record.metrics)
+    return record.variant + _threads(record)
 
 
 def _labelled(record: Record) -> str:
-    return _name(record) + ", stand-in kernels" * record.emulated + ", noisy" * bool(record.metrics["noisy"])
+    return _name(record) + ", stand-in kernels" * record.emulated + ", noisy" * record.noisy
 
 
-def _threads(metrics: Metrics) -> str:
-    return f", {metrics['threads']:.0f} threads" if metrics["threads"] != 1 else ""
+def _threads(record: Record) -> str:
+    return f", {record.threads} threads" if record.threads != 1 else ""
 
 
 def _print_table(console: Console, heading: str, columns: Mapping[str, Column], rows: Mapping[str, Metrics]) -> None:
@@ -106,18 +107,16 @@ def _print_table(console: Console, heading: str, columns: Mapping[str, Column], 
 
 
 def _print_profile(console: Console, record: Record) -> None:
-    rows = (record.model_extra or {})["profile"]
-    total = sum(row["ms"] for row in rows)
-    outside = sum(row["ms"] for row in rows if not row["delegated"])
+    rows = record.profile
+    total = sum(row.ms for row in rows)
+    outside = sum(row.ms for row in rows if not row.delegated)
     table = _table(f"profile of {_name(record)}", ["where", "calls", "ms", "share"])
     for row in rows[:_PROFILE_ROWS]:
-        where = "delegate" if row["delegated"] else "outside"
-        table.add_row(plain(row["operator"]), where, str(row["calls"]), f"{row['ms']:.3f}", f"{row['ms'] / total:.0%}")
+        where = "delegate" if row.delegated else "outside"
+        table.add_row(plain(row.operator), where, str(row.calls), f"{row.ms:.3f}", f"{row.ms / total:.0%}")
     if rest := rows[_PROFILE_ROWS:]:
-        ms = sum(row["ms"] for row in rest)
-        table.add_row(
-            f"{len(rest)} others", "", str(sum(row["calls"] for row in rest)), f"{ms:.3f}", f"{ms / total:.0%}"
-        )
+        ms = sum(row.ms for row in rest)
+        table.add_row(f"{len(rest)} others", "", str(sum(row.calls for row in rest)), f"{ms:.3f}", f"{ms / total:.0%}")
     console.print(table)
     console.print(f"{outside / total:.0%} of the profiled {_number(total)} ms is spent outside any delegate.")
 

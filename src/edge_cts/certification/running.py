@@ -115,9 +115,8 @@ def _build(runner: Runner, backend: str) -> dict[str, str]:
     process = runner.process(backend)
     reply = process.call(partial(build_digests, process.spec))
     if not reply.ok:
-        raise UsageError(f"cannot read the files of the backend {backend}: {reply.error or reply.death or 'timed out'}")
-    digests: dict[str, str] = reply.value
-    return digests
+        raise UsageError(f"cannot read the files of the backend {backend}: {reply.why}")
+    return reply.value
 
 
 def _write_log(log: TextIO, record: Record, output: str) -> None:

@@ -8,7 +8,7 @@ from rich.console import Console
 from edge_cts.checking.explain import explain
 from edge_cts.checking.reading import model_addresses, read_models
 from edge_cts.conformance.diagnosis.models import diagnosed
-from edge_cts.conformance.diagnosis.trials import Trials, trouble
+from edge_cts.conformance.diagnosis.trials import Trials
 from edge_cts.conformance.harness.latency.measuring import measure_one
 from edge_cts.conformance.harness.recording import new_run, reserved
 from edge_cts.conformance.harness.runner import Runner
@@ -47,8 +47,7 @@ def check_models(request: Request, models: Sequence[str], threads: int, explains
                 if explains and record and record.verdict is not Verdict.INVALID:
                     with errors.noted(f"the explanation of {address.id}"):
                         reply = trials.probe(explain, address)
-                        text = reply.value if reply.ok else f"No explanation: {trouble(reply)}"
-                        console.print(plain(text), soft_wrap=True)
+                        console.print(plain(reply.value_or(f"No explanation: {reply.why}")), soft_wrap=True)
     print_summary(console, run, writer.records)
     console.print(plain(f"Report: {recording.report}"), soft_wrap=True)
     return recording.conclude(console)

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Sequence
 from functools import partial
 
-from edge_cts.conformance.diagnosis.trials import trouble
 from edge_cts.conformance.errors import SuiteError, UsageError
 from edge_cts.conformance.harness.fingerprints import file_digest, fingerprints
 from edge_cts.conformance.harness.runner import Runner
@@ -38,7 +37,7 @@ def read_models(runner: Runner, backend: str, addresses: Sequence[Address], run:
 def refuse_if_unreadable(runner: Runner, backend: str, address: Address) -> None:
     reply = runner.process(backend).call(partial(_read, address))
     if not reply.ok:
-        raise UsageError(f"{address.model}: cannot read it: {trouble(reply)}")
+        raise UsageError(f"{address.model}: cannot read it: {reply.why}")
 
 
 def _read(address: Address) -> None:

@@ -45,8 +45,16 @@ def certify(
     from edge_cts.certification.running import run_claim
 
     folder = results or Path(f"{output}.results")
-    limits = {"case_timeout": case_timeout, "case_memory": case_memory}
-    run = partial(run_claim, manifest, shard=shard, results=folder, resume=resume, runner=runner, **limits)
+    run = partial(
+        run_claim,
+        manifest,
+        shard=shard,
+        results=folder,
+        resume=resume,
+        runner=runner,
+        case_timeout=case_timeout,
+        case_memory=case_memory,
+    )
     status = certify_claim(manifest, [folder], run, output, sign)
     if shard:
         typer.echo(f"Shard {shard} is in {folder}. With all shards done, give each to --from.")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 Backends = Annotated[list[str] | None, Option("--backend", metavar="B,..", help="Names, or module:Class.")]
 Backend = Annotated[str, Option("--backend", metavar="B", help="A name, or module:Class.")]
 BackendOptions = Annotated[
-    list[str] | None, Option("--backend-option", metavar="KEY=VALUE", help="Such as soc=SM8550.")
+    list[str] | None, Option("--backend-option", metavar="KEY=VALUE", help="One of the adapter's own options.")
 ]
 Precisions = Annotated[list[str] | None, Option("--precision", metavar="P,..", help="Default: each backend's first.")]
 Precision = Annotated[str | None, Option("--precision", metavar="P", help="Default: the backend's first.")]

@@ -10,7 +10,6 @@ from pathlib import Path
 from rich.console import Console
 
 from edge_cts.conformance.catalogue.layers import LAYERS
-from edge_cts.conformance.diagnosis.symptoms import Symptom
 from edge_cts.conformance.diagnosis.trials import Trials, written
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.recording import Recording, ensure_folder, new_run, reserved
@@ -22,6 +21,7 @@ from edge_cts.conformance.models.sketches.source import model_file
 from edge_cts.fuzzing.graphs import random_sketch
 from edge_cts.reduction.reducer import Failing, Shrinker
 from edge_cts.reduction.search import shrink, shrink_graph
+from edge_cts.reports.failures import Ending
 from edge_cts.reports.own_files import free_name
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import FuzzProgress
@@ -94,16 +94,16 @@ class Fuzzer:
     def examine(self, trials: Trials, sketch: Sketch, address: Address) -> Record | None:
         """The graph's record; for a failure, that of its saved smallest form, or None if its like is saved already."""
         attempt = trials.attempt(address)
-        if not attempt.outcome.verdict.failed:
+        failure = attempt.outcome.failure
+        if not (failure and attempt.outcome.verdict.failed):
             return trials.record(address, attempt).model_copy(update={"command": None})
-        symptom = Symptom.of(attempt.outcome)
-        identity = (trials.target, symptom.verdict, *symptom.what)
+        identity = (trials.target, *failure.signature)
         if identity in self._progress.known:
             return None
         shrinker = Shrinker(trials, Failing(sketch, attempt), self._deadline)
         shrinker.search(shrink_graph)
         # Wrong values and crashes all read alike, so they are told apart by the operator that gives them.
-        if not symptom.verdict.endswith("error"):
+        if failure.kind is not Ending.RAISED:
             identity += tuple(step.target for step in shrinker.best.sketch.operators[-1:])
         if identity in self._progress.known:
             return None

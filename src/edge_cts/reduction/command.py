@@ -12,9 +12,10 @@ from edge_cts.checking.reading import refuse_if_unreadable
 from edge_cts.conformance.diagnosis.capture import capture
 from edge_cts.conformance.diagnosis.culprits import Diagnosis, diagnose
 from edge_cts.conformance.diagnosis.symptoms import Symptom
-from edge_cts.conformance.diagnosis.trials import Trials, trouble
+from edge_cts.conformance.diagnosis.trials import Trials
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.recording import ensure_folder
+from edge_cts.conformance.harness.replies import Trouble
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import Request, unknown
 from edge_cts.conformance.harness.settings import HOST
@@ -25,6 +26,8 @@ from edge_cts.conformance.models.sketches.source import model_file, tensors_path
 from edge_cts.progress import progress
 from edge_cts.reduction import standalone
 from edge_cts.reduction.reducer import Failing, Shrinker, shrink_keeping_culprit
+from edge_cts.reference.judging.faults import FaultKind
+from edge_cts.reports.failures import Failure
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.status import Status
 from edge_cts.reports.terminal import plain, print_record
@@ -121,11 +124,11 @@ class Reduction:
         with progress("Writing the model as ATen calls", logged=False):
             reply = self.trials.probe(capture, self.address)
             if not reply.ok:
-                return trouble(reply).removeprefix("NotWritable: ")
+                return reply.why.removeprefix("NotWritable: ")
             attempt = self.trials.attempt_sketch(reply.value)
         if symptom.shown_by(attempt.outcome):
             return Failing(reply.value, attempt)
-        if symptom.what == ("noise",):
+        if symptom.failure.kind is FaultKind.NOISE:
             return "only the suite's cases have a floor of SQNR, so no model file fails in this way"
         headline = attempt.outcome.detail.partition("\n")[0]
         return f"written as ATen calls, it gives {attempt.outcome.verdict}" + (f" ({headline})" if headline else "")
@@ -177,22 +180,26 @@ class Reduction:
 
     def _by_itself(self, record: Record) -> str:
         reply = self.trials.process.call(partial(standalone.run_script, self.output))
-        shown = {
-            Verdict.WRONG_RESULT: reply.error_type == "AssertionError",
-            Verdict.CRASH: bool(reply.death),
-            Verdict.TIMEOUT: reply.timed_out,
-        }.get(record.verdict, reply.error_type == record.headline.partition(":")[0] != "")
-        if shown:
+        if _shows(reply.trouble, record.failure):
             adapter = standalone.needs_adapter(self.trials.process.spec)
             return f"`python {self.output}` shows the defect" + (", through the adapter." if adapter else " by itself.")
         why = f", since the defect is one of {self.trials.target}" if self.trials.target != HOST and reply.ok else ""
-        ended = "" if reply.ok else f" ({trouble(reply)})"
+        ended = "" if reply.ok else f" ({reply.why})"
         return (
             f"`python {self.output}` runs on the host, and does not show the defect{why}{ended}. Use the command above."
         )
 
     def _say(self, text: str) -> None:
         self._console.print(plain(text), soft_wrap=True)
+
+
+def _shows(ending: Trouble | None, failure: Failure | None) -> bool:
+    """Whether a script that ended so has met that failure. It asserts that its results are right."""
+    if ending is None or failure is None:
+        return False
+    if isinstance(failure.kind, FaultKind):
+        return ending.is_a(AssertionError)
+    return (ending.kind, ending.exception) == (failure.kind, failure.exception)
 
 
 def _size(sketch: Sketch) -> str:
