@@ -7,17 +7,15 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from edge_cts.reference.programs.editing import Draft
+from edge_cts.reference.programs.fitness import NodeError, require_aten, require_traced
+from edge_cts.reference.programs.queries import name_of
 from edge_cts.reference.programs.state import STATE, placeholders, state_of
 
 _GROWTH = "constant_propagation_growth"  # in meta["custom"], which torch.export.save keeps
 
 
-class FoldError(ValueError):
-    """A node that the reference cannot handle."""
-
-    def __init__(self, node: Node, reason: str) -> None:
-        super().__init__(f"cannot fold node '{node.name}' ({getattr(node.target, '__name__', node.target)}): {reason}")
-        self.node = node.name
+class FoldError(NodeError):
+    doing = "fold"
 
 
 def require_foldable(program: ExportedProgram) -> None:
@@ -25,12 +23,8 @@ def require_foldable(program: ExportedProgram) -> None:
     for node, spec in placeholders(program).items():
         if spec.kind in STATE and spec.target not in state:
             raise FoldError(node, f"the program holds no value for '{spec.target}'")
-    for node in program.graph.nodes:
-        if isinstance(node.target, torch._ops.OpOverload):
-            if node.target._schema.returns and "val" not in node.meta:
-                raise FoldError(node, "it has no meta['val'] to give its shape and dtype")
-        elif hasattr(node.target, "_schema"):
-            raise FoldError(node, "it is no ATen operator. Convert an edge program with backends.edge_graph.to_aten")
+    require_aten(program.graph, FoldError)
+    require_traced(filter(name_of, program.graph.nodes), FoldError)
 
 
 def tensors_of(node: Node) -> list[torch.Tensor]:

@@ -7,7 +7,7 @@ import torch
 
 from edge_cts.reference.dtype_propagation import facts, rules
 from edge_cts.reference.dtype_propagation.facts import Alike, Fact, Items, Tensor, Unreached
-from edge_cts.reference.torchscript import Block, Graph, Node, Schema, Type, Value, api, graphs
+from edge_cts.reference.torchscript import Graph, Node, NodeBlock, Schema, Type, Value, api, graphs
 from edge_cts.reference.torchscript.effects import Effects
 
 State = dict[Value, Fact]
@@ -76,7 +76,7 @@ class _Analysis:
         self._define(state, graph.inputs(), [facts.of_type(value.type()) for value in graph.inputs()])
         self._run(graph, state)
 
-    def _run(self, block: Graph | Block, state: State) -> list[Fact]:
+    def _run(self, block: Graph | NodeBlock, state: State) -> list[Fact]:
         for node in block.nodes():
             self._define(state, graphs.outputs_of(node), self._evaluate(node, state))
         return [state[value] for value in block.outputs()]

@@ -78,9 +78,8 @@ class Library:
             require(tensor not in stored and tensor.data is None, f"{tensor.name} already has a value")
             real = np.atleast_1d(result) if self.declared_shapes else result
             if self.declared_shapes and real.shape != tensor.shape:
-                raise InvalidGraph(
-                    f"it gives shape {list(real.shape)}, and {tensor.name} declares {list(tensor.shape)}"
-                )
+                declared = f"{tensor.name} declares {list(tensor.shape)}"
+                raise InvalidGraph(f"it gives shape {list(real.shape)}, and {declared}")
             stored[tensor] = values.encode(tensor, self.rounded(tensor, real))
 
     def _check_declaration(self, tensor: Tensor) -> None:

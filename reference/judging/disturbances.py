@@ -16,7 +16,7 @@ from edge_cts.reference.judging.limits import reach
 from edge_cts.reference.judging.members import MEMBERS, Environment, Values, is_float, rerun_with, spread
 from edge_cts.reference.judging.rounding import Rounding
 from edge_cts.reference.judging.single_op import Arguments
-from edge_cts.reference.programs.queries import is_mutating, is_quantize_or_dequantize
+from edge_cts.reference.programs.queries import is_mutating, is_quantization, name_of
 
 # A step, a comparison or a kink is tried this many times as far out, on both sides, so that no near tie is missed.
 _PUSH = 4
@@ -28,7 +28,7 @@ class Noise:
 
     def __init__(self, node: Node, results: Sequence[Tensor]) -> None:
         sample = [float(each.flatten()[:: each.numel() // 16 + 1].abs().nan_to_num(0, 0).sum()) for each in results]
-        key = [structure.name_of(node), *(each.shape for each in results), *(f"{each:.3g}" for each in sample)]
+        key = [name_of(node), *(each.shape for each in results), *(f"{each:.3g}" for each in sample)]
         self.generator = np.random.default_rng(zlib.crc32(str(key).encode()))
 
     def like(self, tensor: Tensor) -> Tensor:
@@ -125,7 +125,7 @@ def add_steps(
 
 
 def _is_plain(node: Node) -> bool:
-    return bool(structure.name_of(node)) and not is_quantize_or_dequantize(str(node.target))
+    return bool(name_of(node)) and not is_quantization(node)
 
 
 def _uncertain_floats(node: Node, values: Environment) -> list[Node]:

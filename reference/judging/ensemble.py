@@ -20,12 +20,19 @@ from edge_cts.reference.judging.members import MEMBERS, Environment, Values, cal
 from edge_cts.reference.judging.oracle import evaluate, widened
 from edge_cts.reference.judging.rounding import Rounding
 from edge_cts.reference.judging.single_op import Arguments
-from edge_cts.reference.programs.queries import is_mutating, is_quantize_or_dequantize
+from edge_cts.reference.programs.queries import (
+    arguments_of,
+    attribute_of,
+    is_dequantize,
+    is_mutating,
+    is_quantization,
+    name_of,
+)
 from edge_cts.reference.programs.running import as_function
 
 
 @dataclass
-class Step:
+class NodeRun:
     """What a watcher is told of a node that has run."""
 
     node: Node
@@ -37,7 +44,8 @@ class Step:
     activation: quantized.Activation | None = None
 
 
-Watcher = Callable[[Node, Environment], Callable[[Step], None] | None]  # called before a node runs, and gives the after
+# Called before a node runs, and gives what to call after it.
+Watcher = Callable[[Node, Environment], Callable[[NodeRun], None] | None]
 
 
 class Ensemble:
@@ -66,7 +74,7 @@ class Ensemble:
 
     def _held_by(self, node: Node) -> Any:
         if node.op == "get_attr":
-            return structure.attribute_of(node)
+            return attribute_of(node)
         return self.held[node.name]
 
     def _kept(self, node: Node, value: Any) -> Values:
@@ -90,10 +98,10 @@ class Ensemble:
                 values[node] = self._kept(node, self._held_by(node))
             elif node.op.startswith("call_"):
                 after = watcher(node, values)
-                step = self._step(node, values)
-                values[node] = step.result
+                ran = self._run_node(node, values)
+                values[node] = ran.result
                 if after:
-                    after(step)
+                    after(ran)
             if node.op != "output":
                 for source in _needed_by(node):
                     if last_reader[source] is node:
@@ -101,20 +109,20 @@ class Ensemble:
         returned = tree_leaves(module.graph.output_node().args[0])
         return [(each, values[each]) if isinstance(each, Node) else (None, Values([each])) for each in returned]
 
-    def _step(self, node: Node, values: Environment) -> Step:
+    def _run_node(self, node: Node, values: Environment) -> NodeRun:
         operands = [values[source] for source in node.all_input_nodes]
         formats = [each.storage for each in operands] + [_format_of(node.meta.get("val"))]
         result = Values([], max(formats, key=unit_roundoff), any(each.varies for each in operands))
         result.random = any(each.random for each in operands) or self._reads_random_state(node, values)
         storage = torch.float32 if quantized.runs_in_integers(node) else self.arithmetic.storage(result.storage)
-        step = Step(node, result, Rounding(node, storage, self.arithmetic), all(each.is_certain for each in operands))
+        ran = NodeRun(node, result, Rounding(node, storage, self.arithmetic), all(each.is_certain for each in operands))
         if (nested := self._nested(node, values)) is None:
-            _Evaluation(step, values).fill(shared=node not in self.written)
+            _Evaluation(ran, values).fill(shared=node not in self.written)
         else:
             result.runs = [[each.of(run) for each in nested] for run in range(MEMBERS + 1)]
             result.random |= any(each.random for each in nested)
         self._updated_at_random |= result.random and is_mutating(node)
-        return step
+        return ran
 
     def _reads_random_state(self, node: Node, values: Environment) -> bool:
         return self._updated_at_random and any(len(values[source].runs) > 1 for source in node.all_input_nodes)
@@ -138,57 +146,57 @@ class Ensemble:
 class _Evaluation:
     """One node, in the exact run and then in each member."""
 
-    def __init__(self, step: Step, values: Environment) -> None:
-        self.step, self.node, self.values = step, step.node, values
-        node, uncertain = step.node, not step.certain_operands
-        exact = structure.is_exact(node) or is_quantize_or_dequantize(str(node.target))
+    def __init__(self, ran: NodeRun, values: Environment) -> None:
+        self.ran, self.node, self.values = ran, ran.node, values
+        node, uncertain = ran.node, not ran.certain_operands
+        exact = structure.is_exact(node) or is_quantization(node)
         self.rounds = not exact or (uncertain and structure.narrows(node))
         self.draw = None if exact else torch.get_rng_state()
         # What needs the operands is worked out first, since the node may update them.
-        if self.rounds and structure.name_of(node):
-            given = dict(torch.fx.map_arg(structure.arguments_of(node), lambda source: values[source].exact))
-            step.arguments = tree_map_only(Tensor, torch.clone, given) if is_mutating(node) else given
+        if self.rounds and name_of(node):
+            given = dict(torch.fx.map_arg(arguments_of(node), lambda source: values[source].exact))
+            ran.arguments = tree_map_only(Tensor, torch.clone, given) if is_mutating(node) else given
         self.pushed = disturbances.pushed_operands(node, values) if uncertain else {}
         selects = uncertain and not (self.rounds or self.pushed)
         self.kink = disturbances.slopes_of_kink(node, values) if selects else None
 
     def fill(self, shared: bool) -> None:
         """`shared` says that nothing updates the result, so that one object may serve every run."""
-        step, result = self.step, self.step.result
+        ran, result = self.ran, self.ran.result
         result.runs = [exact := self._run(0, {})]
         result.random |= self.draw is not None and not torch.equal(self.draw, torch.get_rng_state())
         floats = [leaf for leaf in tree_leaves(exact) if is_float(leaf) and leaf.numel()]
-        rounds, steps = self.rounds and bool(floats), quantized.is_dequantize(self.node) and result.varies
+        rounds, steps = self.rounds and bool(floats), is_dequantize(self.node) and result.varies
         if shared and not (rounds or steps) and all(len(self.values[e].runs) == 1 for e in self.node.all_input_nodes):
             return
         noise = disturbances.Noise(self.node, floats)
-        share = step.rounding.of_operands(step.arguments, floats[0]) if rounds else 0.0
-        if rounds and step.certain_operands and not share and not is_mutating(self.node):
+        share = ran.rounding.of_operands(ran.arguments, floats[0]) if rounds else 0.0
+        if rounds and ran.certain_operands and not share and not is_mutating(self.node):
             result.runs *= MEMBERS + 1
         else:
             result.runs += [self._member(number, share, noise) for number in range(1, MEMBERS + 1)]
         if self.kink:
             disturbances.keep_near_kink(result.runs, self.kink, noise)
         if rounds:
-            step.own_error = disturbances.add_rounding(result, step.rounding, step.arguments, noise)
+            ran.own_error = disturbances.add_rounding(result, ran.rounding, ran.arguments, noise)
         elif steps and floats:
             unrounded = self.values[source] if (source := structure.quantized_source(self.node)) else None
             before = unrounded.exact if unrounded else None
-            step.activation = quantized.Activation(self.node, lambda each: self.values[each].exact, before)
-            step.own_error = step.activation.noise(exact, step.rounding.arithmetic)
-            disturbances.add_steps(result, step.activation, step.own_error, unrounded, noise)
+            ran.activation = quantized.Activation(self.node, lambda each: self.values[each].exact, before)
+            ran.own_error = ran.activation.noise(exact, ran.rounding.arithmetic)
+            disturbances.add_steps(result, ran.activation, ran.own_error, unrounded, noise)
 
     def _member(self, number: int, share: float, noise: disturbances.Noise) -> Any:
         shaken = disturbances.shaken_operands(self.node, self.values, number, share, noise) if share else {}
         member = self._run(number, shaken | {source: runs[number] for source, runs in self.pushed.items()})
         if self.pushed and isinstance(member, tuple | list):  # Of values and indices, only the indices are pushed.
             member = [own if is_float(own) else far for own, far in zip(self._run(number, shaken), member, strict=True)]
-        if [*map(_shape, tree_leaves(member))] != [*map(_shape, tree_leaves(self.step.result.exact))]:
+        if [*map(_shape, tree_leaves(member))] != [*map(_shape, tree_leaves(self.ran.result.exact))]:
             raise OracleDisagrees("the shape of a result depends on rounding")
         return member
 
     def _run(self, number: int, replaced: Mapping[Node, Any]) -> Any:
-        if self.draw is not None and self.step.result.random:
+        if self.draw is not None and self.ran.result.random:
             torch.set_rng_state(self.draw)  # all members make the same draw
         return call(
             self.node, lambda source: replaced[source] if source in replaced else self.values[source].of(number)

@@ -26,10 +26,9 @@ from edge_cts.reference.programs.purity import owners_of_outputs
 from edge_cts.reference.programs.queries import base_name, declared_dtype, is_quantize_or_dequantize, updates_in_place
 from edge_cts.reference.programs.queries import operators as operators_of
 from edge_cts.reference.programs.running import Instance, observe
-from edge_cts.reference.programs.running import node_values as run_as_declared
 from edge_cts.reference.programs.state import mutated_state, state_of, with_state
 
-__all__ = ["Behaviour", "Comparison", "compare", "run_as_declared"]
+__all__ = ["Behaviour", "Comparison", "compare"]
 
 ROUNDINGS = 16  # by which each operand is moved
 ELEMENT_FACTOR = 4  # by which one element may exceed what that moved it by

@@ -3,18 +3,26 @@
 Rounding errors add up from layer to layer, until one wrong layer is lost in them. A piece has only its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Interpreter, Node
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import tree_leaves
 
 from edge_cts.reference.judging import operators, quantized, structure
 from edge_cts.reference.judging.randomness import may_draw
-from edge_cts.reference.judging.structure import name_of
-from edge_cts.reference.programs.queries import declared_dtype, is_quantize_or_dequantize, module_path
+from edge_cts.reference.programs.queries import (
+    declared_dtype,
+    is_dequantize,
+    is_quantization,
+    is_quantize,
+    module_path,
+    name_of,
+    sole_user,
+)
+from edge_cts.reference.programs.running import as_declared, as_function, cloned
 
 DEEP = 4  # layers
 _LAYERS = (
@@ -79,7 +87,7 @@ def _cuts(module: GraphModule) -> list[Node]:
     cuts: set[Node] = set()
 
     def add(node: Node) -> None:
-        source = node.all_input_nodes[0] if quantized.is_quantize(node) else node
+        source = node.all_input_nodes[0] if is_quantize(node) else node
         tensor = isinstance(source.meta.get("val"), torch.Tensor) and declared_dtype(source).is_floating_point
         inner = any(user.op != "output" for user in node.users)
         # A value that is only moved from an input or from another cut is the reference's own already.
@@ -100,7 +108,7 @@ def _cuts(module: GraphModule) -> list[Node]:
 
 def _only_passes_on(node: Node) -> bool:
     moves = structure.only_moves(node) and name_of(node) not in _LAYERS
-    return moves or is_quantize_or_dequantize(str(node.target))
+    return moves or is_quantization(node)
 
 
 def _before_dequantizing(operand: Node) -> Node:
@@ -111,9 +119,8 @@ def _before_dequantizing(operand: Node) -> Node:
 
 
 def _end_of_layer(node: Node) -> Node:
-    while len(node.users) == 1:
-        (user,) = node.users
-        if quantized.is_quantize(user) and not quantized.is_dynamic(user):
+    while user := sole_user(node):
+        if is_quantize(user) and not quantized.is_dynamic(user):
             return user
         if name_of(user) not in _FUSED:
             break
@@ -122,7 +129,7 @@ def _end_of_layer(node: Node) -> Node:
 
 
 def _dequantize_after(node: Node) -> Node | None:
-    return next(filter(quantized.is_dequantize, node.users), None) if quantized.is_quantize(node) else None
+    return next(filter(is_dequantize, node.users), None) if is_quantize(node) else None
 
 
 def _label(node: Node) -> str:
@@ -134,16 +141,15 @@ def _label(node: Node) -> str:
 def _intermediates(module: GraphModule, inputs: Sequence[Any], wanted: set[Node]) -> dict[Node, torch.Tensor]:
     values = {}
 
-    class Recording(Interpreter):
-        def run_node(self, n: Node) -> Any:
-            result = super().run_node(n)
-            if n in wanted:
-                values[n] = result.clone(memory_format=torch.contiguous_format)
-            return result
+    def recording(node: Node, value_of: Callable[[Node], Any]) -> Any:
+        result = as_declared(node, value_of)
+        if node in wanted:
+            values[node] = result.clone(memory_format=torch.contiguous_format)
+        return result
 
     state = [(tensor, tensor.clone()) for tensor in module.buffers()]
     with torch.no_grad():
-        Recording(module).run(*tree_map_only(torch.Tensor, torch.clone, inputs), enable_io_processing=False)
+        as_function(module, recording)(*cloned(inputs))
         for tensor, initial in state:
             tensor.copy_(initial)
     return values

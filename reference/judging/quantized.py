@@ -13,8 +13,14 @@ from edge_cts.reference.judging import operators
 from edge_cts.reference.judging.expected import Origin
 from edge_cts.reference.judging.limits import Limits
 from edge_cts.reference.judging.oracle import evaluate
-from edge_cts.reference.judging.structure import ancestors, arguments_of, computes, is_exact, name_of, only_moves
-from edge_cts.reference.programs.queries import is_quantize_or_dequantize
+from edge_cts.reference.judging.structure import ancestors, computes, is_exact, only_moves
+from edge_cts.reference.programs.queries import (
+    arguments_of,
+    is_dequantize,
+    is_quantization,
+    is_quantize,
+    name_of,
+)
 
 SLOPE = 0.01
 OFFSET_STEPS = 0.3  # another rule for ties gives at most 0.25; rounding down gives 0.5, and a wrong zero point 1
@@ -27,14 +33,6 @@ _APPROXIMATED_STEPS, _APPROXIMATED_NOISE = (3, 32), (0.5, 5.0)
 _DYNAMIC_NOISE = 0.3  # a kernel may choose a scale for each row where the graph has one for all
 _INTEGER_KERNELS = operators.SUMS_OF_PRODUCTS | operators.AVERAGES | {"add", "sub", "mul"}
 _WEIGHT_STEPS = 0.03  # over the number of levels: kernels keep the scales of channels in fixed point
-
-
-def is_quantize(node: Node) -> bool:
-    return is_quantize_or_dequantize(str(node.target)) and name_of(node).startswith("quantize_")
-
-
-def is_dequantize(node: Node) -> bool:
-    return is_quantize_or_dequantize(str(node.target)) and name_of(node).startswith("dequantize_")
 
 
 def is_dynamic(node: Node) -> bool:
@@ -68,7 +66,7 @@ def weight_error(node: Node) -> float:
     errors = [0.0]
     for source in ancestors(node.all_input_nodes[1:], only_moves):
         if is_dequantize(source) and not is_dynamic(source):
-            # XNNPACK keeps the scales of blocks in bfloat16.
+            # A kernel may keep the scales of blocks in bfloat16.
             blockwise = "affine" in name_of(source) or "group" in name_of(source)
             errors.append(unit_roundoff(torch.bfloat16) / 2 if blockwise else _WEIGHT_STEPS / levels_of(source))
     return max(errors)
@@ -91,7 +89,7 @@ class Activation:
         self.step = dequantized(1) - dequantized(0)
         known = given.get("quant_min") is not None
         self.range = (dequantized(given["quant_min"]), dequantized(given["quant_max"])) if known else None
-        nearest = ancestors([node], lambda each: is_exact(each) or is_quantize_or_dequantize(str(each.target)))
+        nearest = ancestors([node], lambda each: is_exact(each) or is_quantization(each))
         self.makers = [each for each in nearest if computes(each)]
         self.in_integers = all(name_of(maker) in _INTEGER_KERNELS for maker in self.makers)
 
@@ -126,7 +124,7 @@ class Activation:
         origin = Origin(f"{steps} quantization steps", tuple(value.shape), SLOPE, offset, quantized=True)
         if steps > 1:
             return Limits.of(number, origin, bound, steps / 2 * self.step + 2 * inherited)
-        # Rounding the other way is cheap beside a tie, and dear in the middle of a step.
+        # Rounding the other way is cheap beside a tie, and costly in the middle of a step.
         residual = self._residual(value)
         scale = (residual + PRE_ROUNDING_STEPS) / (1 - residual) * self.step + 2 * inherited
         return Limits.of(number, origin, bound, scale)

@@ -11,8 +11,9 @@ from torch.fx import GraphModule, Node
 from edge_cts.reference.judging import operators, quantized
 from edge_cts.reference.judging.expected import PLACE_BITS, Array, Expected, Results, Value, masked, typical
 from edge_cts.reference.judging.oracle import evaluate, widened
-from edge_cts.reference.judging.structure import ancestors, arguments_of, attribute_of, name_of, only_moves
+from edge_cts.reference.judging.structure import ancestors, only_moves
 from edge_cts.reference.precision import Precision
+from edge_cts.reference.programs.queries import arguments_of, attribute_of, is_dequantize, is_quantize, name_of
 
 _WEIGHT_STEPS = 0.6  # the RMS error of a weight; rounding to the nearest gives 0.29, and never more than 0.5
 
@@ -71,8 +72,8 @@ def missing_bits(
     candidates = [weight.detach().double() for weight in weights if weight.is_floating_point()]
     for node in nodes:
         for source in node.all_input_nodes:
-            operand = next(filter(quantized.is_dequantize, ancestors([source], only_moves)), None)
-            if operand is None or quantized.is_dequantize(node):
+            operand = next(filter(is_dequantize, ancestors([source], only_moves)), None)
+            if operand is None or is_dequantize(node):
                 continue
             if not is_constant(operand):
                 levels = min(quantized.levels_of(operand), 64 * _levels_used(operand, given))
@@ -97,7 +98,7 @@ def is_constant(node: Node) -> bool:
 def _levels_used(dequantize: Node, inputs: dict[Node, Any]) -> float:
     """How many steps a calibration input spans, zero included. Only of an input is that known without a run."""
     quantize, scale = dequantize.all_input_nodes[0], arguments_of(dequantize).get("scale")
-    value = inputs.get(quantize.all_input_nodes[0]) if quantized.is_quantize(quantize) else None
+    value = inputs.get(quantize.all_input_nodes[0]) if is_quantize(quantize) else None
     if value is None or not value.numel() or not isinstance(scale, float) or quantized.levels_of(dequantize) <= 256:
         return math.inf
     return float(value.max().clamp(min=0) - value.min().clamp(max=0)) / scale or math.inf

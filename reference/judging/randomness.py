@@ -6,20 +6,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 from torch.utils._pytree import tree_map_only
 
 from edge_cts.reference.judging.expected import Array
 from edge_cts.reference.judging.oracle import Oracle, widened
-from edge_cts.reference.judging.structure import arguments_of, name_of
+from edge_cts.reference.programs.queries import arguments_of, graphs_of, name_of
 
 DRAWS = 48
 
 
 def draws_random_numbers(program: ExportedProgram, inputs: Sequence[Any]) -> bool:
     """Tags alone do not say: attention and dropout carry the tag even where they draw nothing."""
-    graphs = [module.graph for module in program.graph_module.modules() if isinstance(module, GraphModule)]
-    if not any(may_draw(node) for graph in graphs for node in graph.nodes):
+    if not any(may_draw(node) for graph in graphs_of(program.graph_module) for node in graph.nodes):
         return False
     before = torch.get_rng_state()
     Oracle(program)(tree_map_only(torch.Tensor, widened, list(inputs)))

@@ -11,7 +11,8 @@ from torch.fx import Node
 from edge_cts.reference.arithmetic import Arithmetic, unit_roundoff
 from edge_cts.reference.judging import operators, quantized
 from edge_cts.reference.judging.single_op import Arguments, SumOfProducts, finite, ulp_bound
-from edge_cts.reference.judging.structure import name_of, narrows
+from edge_cts.reference.judging.structure import narrows
+from edge_cts.reference.programs.queries import name_of
 
 _SUMS = operators.SUMS_OF_PRODUCTS | operators.AVERAGES
 _CORRECTLY_ROUNDED = {"add", "sub", "rsub", "mul"}

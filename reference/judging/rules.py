@@ -33,7 +33,7 @@ from edge_cts.reference.judging.limits import Limits
 from edge_cts.reference.judging.members import Values
 from edge_cts.reference.judging.oracle import Oracle, in_float64, widened
 from edge_cts.reference.judging.tracing import Tracer
-from edge_cts.reference.programs.queries import declared_dtype
+from edge_cts.reference.programs.queries import declared_dtype, name_of
 from edge_cts.reference.programs.state import placeholders, state_of
 
 Calls = Sequence[Sequence[Any]]  # the flat inputs of each call
@@ -86,7 +86,7 @@ class _Evidence:
         value = Value(Value.of(values.exact).array, self.eager[call][position].dtype)
         if node is None:
             return Expected("exact", value)
-        if structure.name_of(node) in operators.UNINITIALIZED and len(values.runs) == 1:
+        if name_of(node) in operators.UNINITIALIZED and len(values.runs) == 1:
             return Expected("shape and dtype", value, np.inf)
         known = tracer.known(node, values)
         if isinstance(known, Candidates):
@@ -219,7 +219,7 @@ def _is_integral(node: Node) -> bool:
 def _decides(node: Node) -> bool:
     from_floats = any(declared_dtype(source).is_floating_point for source in node.all_input_nodes)
     decides = structure.jumps(node) or structure.chooses_index(node) or (from_floats and _is_integral(node))
-    return decides and bool(structure.name_of(node)) and any(map(structure.computes, structure.ancestors([node])))
+    return decides and bool(name_of(node)) and any(map(structure.computes, structure.ancestors([node])))
 
 
 def _overflowed(array: Array, storage: torch.dtype) -> Array:

@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
@@ -11,30 +10,17 @@ from torch.fx import GraphModule, Node
 from edge_cts.reference.arithmetic import unit_roundoff
 from edge_cts.reference.judging import operators
 from edge_cts.reference.programs.queries import (
-    base_name,
+    arguments_of,
     declared_dtype,
+    graphs_of,
     is_bookkeeping,
+    is_dequantize,
     is_mutating,
-    is_quantize_or_dequantize,
-    named_arguments,
+    is_quantization,
+    name_of,
 )
 
 _CASTS = {"to", "_to_copy", "type_as", "_to_dim_order_copy", "copy"}
-
-
-def name_of(node: Node) -> str:
-    return base_name(str(node.target)) if isinstance(node.target, torch._ops.OpOverload) else ""
-
-
-def arguments_of(node: Node) -> dict[str, Any]:
-    """By name, with nodes for the tensors."""
-    op: Any = node.target
-    return named_arguments(op, node.args, node.kwargs)
-
-
-def attribute_of(node: Node) -> Any:
-    """What a get_attr node names."""
-    return operator.attrgetter(str(node.target))(node.graph.owning_module)
 
 
 def only_moves(node: Node) -> bool:
@@ -59,7 +45,7 @@ def computes(node: Node) -> bool:
     """An inexact operator of the model itself, and not of its quantization."""
     dtype = declared_dtype(node)
     on_floats = dtype.is_floating_point or dtype.is_complex or "val" not in node.meta
-    return on_floats and not is_exact(node) and not is_quantize_or_dequantize(str(node.target))
+    return on_floats and not is_exact(node) and not is_quantization(node)
 
 
 def scales_exactly(node: Node) -> bool:
@@ -98,7 +84,7 @@ def chooses_index(node: Node) -> bool:
 
 def quantized_source(node: Node) -> Node | None:
     """For a dequantize node that follows a quantize node: the float value that went in."""
-    if not (is_quantize_or_dequantize(str(node.target)) and name_of(node).startswith("dequantize_")):
+    if not is_dequantize(node):
         return None
     quantize = node.all_input_nodes[0]
     return quantize.all_input_nodes[0] if name_of(quantize).startswith("quantize_") else None
@@ -118,7 +104,7 @@ def ancestors(nodes: Iterable[Node], through: Callable[[Node], bool] = lambda no
 
 def written(module: GraphModule) -> set[Node]:
     """The nodes whose memory some operator may update, directly or through a view."""
-    graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]
+    graphs = graphs_of(module)
     nested_updates = any(updated_by(node) for graph in graphs[1:] for node in graph.nodes)
     targets = [
         target

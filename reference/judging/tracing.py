@@ -15,11 +15,12 @@ from torch.utils._pytree import tree_leaves
 
 from edge_cts.reference.arithmetic import Arithmetic, unit_roundoff
 from edge_cts.reference.judging import operators, quantized, structure
-from edge_cts.reference.judging.ensemble import Step
+from edge_cts.reference.judging.ensemble import NodeRun
 from edge_cts.reference.judging.expected import Candidates, Origin
 from edge_cts.reference.judging.limits import Limits, carried, choices, moved_choices
 from edge_cts.reference.judging.members import Environment, Values, rerun_with, spread
 from edge_cts.reference.judging.single_op import ulp_bound
+from edge_cts.reference.programs.queries import arguments_of, is_dequantize, name_of
 
 GRAPH_FACTOR = 2.5  # the RMS limit, in spreads of the ensemble
 _CHOICE_FACTOR = 2  # how far a value may move when an index is chosen, in RMS limits
@@ -44,18 +45,18 @@ class Tracer:
                 return known
         return self._estimated(node, values, position)
 
-    def __call__(self, node: Node, values: Environment) -> Callable[[Step], None] | None:
+    def __call__(self, node: Node, values: Environment) -> Callable[[NodeRun], None] | None:
         if node not in self._tail:
             return None
         # Before it runs, since it may update an operand.
         after_exact = self._after_exact(node, values) if structure.passes_limits_on(node) else None
         return partial(self._record, after_exact, values)
 
-    def _record(self, known: list[Known] | None, values: Environment, step: Step) -> None:
-        leaves = tree_leaves(step.result.exact)
+    def _record(self, known: list[Known] | None, values: Environment, ran: NodeRun) -> None:
+        leaves = tree_leaves(ran.result.exact)
         if known is None:
-            known = [self._of_inexact(step, values, position) for position in range(len(leaves))]
-        self._known[step.node] = [(each, _version(leaf)) for each, leaf in zip(known, leaves, strict=True)]
+            known = [self._of_inexact(ran, values, position) for position in range(len(leaves))]
+        self._known[ran.node] = [(each, _version(leaf)) for each, leaf in zip(known, leaves, strict=True)]
 
     def _after_exact(self, node: Node, values: Environment) -> list[Known] | None:
         """None if the operands' limits do not say enough."""
@@ -95,23 +96,23 @@ class Tracer:
             found = [replace(e, bound=_at_least(e.bound, tiny), scale=_at_least(e.scale, tiny)) for e in found]
         return list(found)
 
-    def _of_inexact(self, step: Step, values: Environment, position: int) -> Known:
-        node, number, value = step.node, self.numbers[step.node], step.result.leaves(position)[0]
-        if step.result.random or not (_is_real(value) and value.numel()):
-            return self._estimated(node, step.result, position)
-        if step.activation and (source := structure.quantized_source(node)):
+    def _of_inexact(self, ran: NodeRun, values: Environment, position: int) -> Known:
+        node, number, value = ran.node, self.numbers[ran.node], ran.result.leaves(position)[0]
+        if ran.result.random or not (_is_real(value) and value.numel()):
+            return self._estimated(node, ran.result, position)
+        if ran.activation and (source := structure.quantized_source(node)):
             before = self._known.get(source, [(None, 0)])[0][0]
-            if isinstance(before, Limits) and step.activation.was_on_grid(value):
+            if isinstance(before, Limits) and ran.activation.was_on_grid(value):
                 return before
-            if step.activation.is_lone:
-                return step.activation.limits(number, value, spread(values[source].runs))
-        if step.certain_operands and step.arguments and step.rounding.has_own_rule and not quantized.weight_error(node):
-            if total := step.rounding.sum(step.arguments, value):
+            if ran.activation.is_lone:
+                return ran.activation.limits(number, value, spread(values[source].runs))
+        if ran.certain_operands and ran.arguments and ran.rounding.has_own_rule and not quantized.weight_error(node):
+            if total := ran.rounding.sum(ran.arguments, value):
                 return total.limits(number)
-            bound = ulp_bound(str(node.target), step.arguments, value, step.rounding.storage)
-            origin = Origin(f"{operators.ULPS[structure.name_of(node)]} ULP", tuple(value.shape))
-            return Limits.of(number, origin, bound.clamp(min=self.arithmetic.underflow(step.rounding.storage)))
-        return self._estimated(node, step.result, position, step.own_error if position == 0 else None)
+            bound = ulp_bound(str(node.target), ran.arguments, value, ran.rounding.storage)
+            origin = Origin(f"{operators.ULPS[name_of(node)]} ULP", tuple(value.shape))
+            return Limits.of(number, origin, bound.clamp(min=self.arithmetic.underflow(ran.rounding.storage)))
+        return self._estimated(node, ran.result, position, ran.own_error if position == 0 else None)
 
     def _estimated(self, node: Node, values: Values, position: int, at_least: Tensor | None = None) -> Known:
         runs, number = values.leaves(position), self.numbers[node]
@@ -129,7 +130,7 @@ class Tracer:
             return None
         storage = self.arithmetic.storage(values.storage)
         scale = _at_least(GRAPH_FACTOR * stray, self.arithmetic.underflow(storage))
-        in_steps = any(map(quantized.is_dequantize, structure.ancestors([node])))
+        in_steps = any(map(is_dequantize, structure.ancestors([node])))
         slope = None if runs[0].is_complex() else _slope_limit(runs, scale) + 4 * unit_roundoff(storage)
         if in_steps and slope is not None:
             slope = max(slope, quantized.SLOPE)
@@ -167,19 +168,19 @@ def _tail(outputs: list[Node]) -> set[Node]:
 
 def _follows_dequantize(node: Node) -> bool:
     nearest = structure.ancestors([node], structure.passes_limits_on)
-    return any(map(quantized.is_dequantize, nearest)) and not any(map(structure.computes, nearest))
+    return any(map(is_dequantize, nearest)) and not any(map(structure.computes, nearest))
 
 
 def _chosen(node: Node, source: Tensor, radii: Tensor, indices: Tensor) -> Candidates | None:
     if not indices.numel():
         return None
-    planes = operators.POOLS_WITH_INDICES.get(structure.name_of(node))
-    return choices(source, radii, indices, structure.arguments_of(node).get("dim"), planes)
+    planes = operators.POOLS_WITH_INDICES.get(name_of(node))
+    return choices(source, radii, indices, arguments_of(node).get("dim"), planes)
 
 
 def _moves_integers(node: Node, indices: dict[Node, Candidates]) -> bool:
     """As its data, and not as the positions to read or write."""
-    given = structure.arguments_of(node) if structure.name_of(node) else {}
+    given = arguments_of(node) if name_of(node) else {}
     data = tree_leaves([given.get(name) for name in ("self", "tensors", "src", "other", "values", "source")])
     wide = all(getattr(each, "dtype", None) in (torch.int32, torch.int64) for each in tree_leaves(node.meta.get("val")))
     return structure.only_moves(node) and wide and all(each in data for each in indices)

@@ -1,6 +1,5 @@
 """Lowers a graph node by node, or refuses it by naming a node."""
 
-import operator
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,7 @@ from edge_cts.reference.emitted.errors import Refused
 from edge_cts.reference.emitted.graph import Graph, Shape, Tensor
 from edge_cts.reference.lowerings.op_set import OpSet
 from edge_cts.reference.lowerings.site import Lowering, Site
-from edge_cts.reference.programs.queries import is_bookkeeping, is_getitem, is_mutating, named_arguments
+from edge_cts.reference.programs.queries import attribute_of, is_bookkeeping, is_getitem, is_mutating, named_arguments
 from edge_cts.reference.programs.state import stored_tensors
 
 RuleFor = Callable[[str], Lowering | None]  # by an operator's full name
@@ -25,7 +24,7 @@ RuleFor = Callable[[str], Lowering | None]  # by an operator's full name
 def lower_with(program: ExportedProgram | GraphModule, ops: OpSet, rule_for: RuleFor) -> Graph:
     """Give a graph with the inputs and outputs of a functional program, in order. The program is only read."""
     if isinstance(program, GraphModule):
-        held = {node: operator.attrgetter(node.target)(program) for node in program.graph.find_nodes(op="get_attr")}
+        held = {node: attribute_of(node) for node in program.graph.find_nodes(op="get_attr")}
     elif all(spec.kind is OutputKind.USER_OUTPUT for spec in program.graph_signature.output_specs):
         held = stored_tensors(program)
     else:

@@ -1,6 +1,5 @@
 """Which operators give the same result on every call, which values stay as they were computed, and which are views."""
 
-import operator
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
@@ -10,7 +9,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
-from edge_cts.reference.programs.queries import base_name, is_getitem, is_tensor
+from edge_cts.reference.programs.queries import arguments_of, attribute_of, base_name, is_getitem, is_tensor
 from edge_cts.reference.programs.state import mutated_state, placeholders
 
 # Nothing obliges the author of a custom operator to declare that it is random, or that it reads a clock.
@@ -91,8 +90,7 @@ def _has_storage(value: object) -> bool:
 
 
 def _arguments(node: Node, op: torch._ops.OpOverload) -> Iterator[tuple[torch.Argument, object]]:
-    for position, argument in enumerate(op._schema.arguments):
-        yield argument, node.args[position] if position < len(node.args) else node.kwargs.get(argument.name)
+    return zip(op._schema.arguments, arguments_of(node).values(), strict=True)
 
 
 def _nodes_in(value: object) -> list[Node]:
@@ -118,7 +116,7 @@ def _written_by(node: Node) -> Iterator[Node]:
 def _body_writes(operand: Node) -> bool:
     if operand.op != "get_attr":
         return False
-    body = operator.attrgetter(str(operand.target))(operand.graph.owning_module)
+    body = attribute_of(operand)
     return isinstance(body, GraphModule) and any(any(_written_by(node)) for node in body.graph.nodes)
 
 

@@ -4,6 +4,7 @@ Unlike `program.module()`, this takes any dialect, and a program whose pass has 
 """
 
 import copy
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -41,9 +42,8 @@ def arguments(program: ExportedProgram, state: Mapping[str, Any], inputs: Sequen
     specs = program.graph_signature.input_specs
     if (wanted := sum(spec.kind is InputKind.USER_INPUT for spec in specs)) != len(inputs):
         raise TypeError(f"the graph takes {wanted} inputs, and the model has {len(inputs)}")
-    given = iter(inputs)
-    makers = {InputKind.USER_INPUT: lambda: next(given), InputKind.TOKEN: lambda: torch.empty(0)}
-    return [makers[spec.kind]() if spec.kind in makers else state[str(spec.target)] for spec in specs]
+    given = {InputKind.USER_INPUT: iter(inputs), InputKind.TOKEN: itertools.repeat(torch.empty(0))}
+    return [next(given[spec.kind]) if spec.kind in given else state[str(spec.target)] for spec in specs]
 
 
 def node_values(program: ExportedProgram, inputs: Sequence[Any]) -> dict[Node, Any]:

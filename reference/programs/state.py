@@ -1,7 +1,6 @@
 """What a program holds: its parameters, buffers and constants, and the placeholders that stand for them."""
 
 import copy
-import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.fx import Node
+
+from edge_cts.reference.programs.queries import attribute_of
 
 STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 STATE_UPDATES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
@@ -32,8 +33,7 @@ def stored_tensors(program: ExportedProgram) -> dict[Node, torch.Tensor]:
     """Parameters, buffers, lifted constants and tensor attributes, mutated or not."""
     state = state_of(program)
     stored = {node: state[str(spec.target)] for node, spec in placeholders(program).items() if spec.kind in STATE}
-    for node in program.graph.find_nodes(op="get_attr"):
-        stored[node] = operator.attrgetter(node.target)(program.graph_module)
+    stored |= {node: attribute_of(node) for node in program.graph.find_nodes(op="get_attr")}
     return {node: value for node, value in stored.items() if isinstance(value, torch.Tensor)}
 
 

@@ -16,7 +16,7 @@ from edge_cts.reference.emitted.graph import Encoding, Graph, Tensor
 from edge_cts.reference.lowerings.driver import lower_with
 from edge_cts.reference.lowerings.movement import reshape
 from edge_cts.reference.lowerings.site import Site
-from edge_cts.reference.programs.queries import named_arguments
+from edge_cts.reference.programs.queries import arguments_of
 from edge_cts.reference.qnn.builder import Builder, data_type
 from edge_cts.reference.qnn.datatypes import DataType
 from edge_cts.reference.qnn.index_put import Operand, add_index_put
@@ -56,8 +56,7 @@ def _stored(builder: Builder, real: Tensor) -> Tensor | None:
 
 
 def _index_put(builder: Builder, site: Site) -> Tensor:
-    node: Any = site.node
-    sources = named_arguments(node.target, node.args, node.kwargs)
+    node, sources = site.node, arguments_of(site.node)
     x, values = site.x, site["values"]
     pairs = zip(site["indices"], sources["indices"], strict=True)
     indices = [index and _operand(index, source) for index, source in pairs]

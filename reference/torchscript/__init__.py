@@ -3,6 +3,6 @@
 `api` wraps that API, `graphs` walks and edits graphs, and `effects` says what a node does besides giving results.
 """
 
-from edge_cts.reference.torchscript.api import Argument, Block, Graph, Node, Schema, Type, Value
+from edge_cts.reference.torchscript.api import Argument, Graph, Node, NodeBlock, Schema, Type, Value
 
-__all__ = ["Argument", "Block", "Graph", "Node", "Schema", "Type", "Value"]
+__all__ = ["Argument", "Graph", "Node", "NodeBlock", "Schema", "Type", "Value"]

@@ -1,4 +1,4 @@
-"""Every call into `torch._C` that the TorchScript references, their suites and the glow backend make."""
+"""Every call into `torch._C` that the TorchScript references, their checks and their backend make."""
 
 import functools
 import re
@@ -10,7 +10,7 @@ import torch
 
 # torch's stubs lack most methods of these classes, so the names only tell the reader what is meant.
 Graph: TypeAlias = Any
-Block: TypeAlias = Any
+NodeBlock: TypeAlias = Any
 Node: TypeAlias = Any
 Value: TypeAlias = Any
 Type: TypeAlias = Any
@@ -30,7 +30,7 @@ def parse(text: str) -> Graph:
     graph = _C.parse_ir(text)
     names = iter(re.findall(r"%([\w.]+) :", text))
 
-    def name_values(block: Block) -> None:
+    def name_values(block: NodeBlock) -> None:
         name(block.inputs())
         for node in block.nodes():
             name(node.outputs())

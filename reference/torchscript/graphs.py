@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from edge_cts.reference.torchscript import api
-from edge_cts.reference.torchscript.api import Block, Graph, Node, Value
+from edge_cts.reference.torchscript.api import Graph, Node, NodeBlock, Value
 
 CONSTANT = "prim::Constant"
 SUBGRAPH = "Subgraph"
@@ -19,7 +19,7 @@ def outputs_of(node: Node) -> list[Value]:
     return [node.outputsAt(index) for index in range(node.outputsSize())]
 
 
-def blocks_of(node: Node) -> list[Block]:
+def blocks_of(node: Node) -> list[NodeBlock]:
     kind = node.kind()
     return [] if kind == CONSTANT or kind.startswith("aten::") else list(node.blocks())
 
@@ -32,7 +32,7 @@ def is_constant(value: Value) -> bool:
     return bool(value.node().kind() == CONSTANT)
 
 
-def all_nodes(block: Graph | Block) -> Iterator[Node]:
+def all_nodes(block: Graph | NodeBlock) -> Iterator[Node]:
     """Nodes at any depth of control flow, each before those of its blocks. Subgraphs are not entered."""
     for node in block.nodes():
         yield node

@@ -1,4 +1,4 @@
-"""The graph transformations of XNNPACK's and QNN's pipelines, as they should be.
+"""The graph transformations of the backends' pipelines, as they should be.
 
 Each takes an ATen program, as exported or decomposed, and gives a new one that computes the same results and state on
 every call. The program that it was given is never changed, and a second run changes nothing.

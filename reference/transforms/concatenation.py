@@ -6,7 +6,7 @@ The rule
     quantizing once, which holds for no other.
 
 When it applies
-    To a concatenation of more than five tensors, the most that XNNPACK joins at once.
+    To a concatenation of more than five tensors, the most that a kernel joins at once.
 
 What it preserves
     Every result exactly. Operands of another dtype are converted straight to the result's, never by way of a third.

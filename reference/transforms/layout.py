@@ -1,4 +1,4 @@
-"""Channels-last propagation for XNNPACK, and layout transformation for QNN: one rule, for two sets of operators.
+"""Channels-last propagation and layout transformation: one rule, for two sets of operators.
 
 The rule
     Some operators take their image only with the channels on the last axis, and give their result so. A tensor is
@@ -10,8 +10,9 @@ The rule
     that are marked `is_folded`, and that a backend does not carry out.
 
 When it applies
-    To those operators when they have a batch axis: at rank 4 for XNNPACK, and at ranks 3 to 5 for QNN. At another rank
-    they stay as they are. So does an elementwise operator whose result has a higher rank than the image.
+    To those operators when they have a batch axis: at rank 4 for `propagate_channels_last`, and at ranks 3 to 5 for
+    `transform_layout`. At another rank they stay as they are. So does an elementwise operator whose result has a higher
+    rank than the image.
 
 What it preserves
     Every result, and the layout of every input and output. Weights stay as they are. A constant that is needed in the
@@ -44,17 +45,18 @@ from edge_cts.reference.transforms.nodes import (
 from edge_cts.reference.transforms.rewriting import Rewriter, transformation
 
 # The operators that need the channels last, by the rank at which they have a batch.
-XNNPACK_OPERATORS: Mapping[int, str] = {
+CHANNELS_LAST_OPERATORS: Mapping[int, str] = {
     4: f"{CONVOLUTIONS} avg_pool2d max_pool2d max_pool2d_with_indices upsample_bilinear2d prelu"
 }
 _AT_ANY_RANK = f"{CONVOLUTIONS} batch_norm _native_batch_norm_legit_no_training instance_norm group_norm"
-QNN_OPERATORS: Mapping[int, str] = {
+LAYOUT_OPERATORS: Mapping[int, str] = {
     3: _AT_ANY_RANK,
     4: f"""{_AT_ANY_RANK} native_group_norm avg_pool2d adaptive_avg_pool2d _adaptive_avg_pool2d max_pool2d
         max_pool2d_with_indices adaptive_max_pool2d upsample_nearest2d upsample_bilinear2d upsample_bicubic2d
         pixel_shuffle pixel_unshuffle grid_sampler_2d""",
     5: f"{_AT_ANY_RANK} native_group_norm avg_pool3d adaptive_avg_pool3d _adaptive_avg_pool3d grid_sampler_3d",
 }
+XNNPACK_OPERATORS, QNN_OPERATORS = CHANNELS_LAST_OPERATORS, LAYOUT_OPERATORS
 # Elementwise, whether or not torch tags them so.
 _ELEMENTWISE = "hardswish hardsigmoid hardtanh relu6 leaky_relu elu gelu silu where _prelu_kernel"
 _ALONG_AXES = "softmax _softmax log_softmax _log_softmax cat slice slice_copy cumsum flip mean sum amax amin"
@@ -62,12 +64,12 @@ _ALONG_AXES = "softmax _softmax log_softmax _log_softmax cat slice slice_copy cu
 
 @transformation
 def propagate_channels_last(rewriter: Rewriter) -> None:
-    _Layout(rewriter, XNNPACK_OPERATORS).run()
+    _Layout(rewriter, CHANNELS_LAST_OPERATORS).run()
 
 
 @transformation
 def transform_layout(rewriter: Rewriter) -> None:
-    _Layout(rewriter, QNN_OPERATORS).run()
+    _Layout(rewriter, LAYOUT_OPERATORS).run()
 
 
 def needs_channels_last(node: Node, operators: Mapping[int, str]) -> bool:

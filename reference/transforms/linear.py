@@ -17,7 +17,7 @@ from typing import Any
 
 from torch.fx import Node
 
-from edge_cts.reference.programs.queries import is_tensor
+from edge_cts.reference.programs.queries import is_tensor, sole_user
 from edge_cts.reference.transforms.nodes import (
     RESHAPES,
     arguments,
@@ -45,11 +45,12 @@ def recognize_linear(rewriter: Rewriter) -> None:
         if rank(matrix) != 2 or (weight := _transpose_of(rewriter, matrix)) is None:
             continue
         last = product
-        parted = _sole_user(product)
+        parted: Any = sole_user(product)
         reshaped = _keeps_rows(x) and _keeps_rows(parted)
         if reshaped and same_sizes(traced(operand(x)).shape[:-1], traced(parted).shape[:-1]):
             x, last = operand(x), parted
-        if bias is None and calls(add := _sole_user(last), "add") and arguments(add)["alpha"] == 1:
+        add: Any = sole_user(last)
+        if bias is None and calls(add, "add") and arguments(add)["alpha"] == 1:
             addend = add.args[1] if add.args[0] is last else add.args[0]
             if addend is not last and _is_bias(addend, last):
                 bias, last = addend, add
@@ -67,10 +68,6 @@ def _transpose_of(rewriter: Rewriter, matrix: Node) -> Node | None:
 def _is_bias(addend: Any, product: Node) -> bool:
     same_dtype = is_tensor(addend) and traced(addend).dtype == traced(product).dtype
     return same_dtype and same_sizes(traced(addend).shape, traced(product).shape[-1:])
-
-
-def _sole_user(node: Node) -> Any:
-    return next(iter(node.users)) if len(node.users) == 1 else None
 
 
 def _keeps_rows(reshape: Any) -> bool:

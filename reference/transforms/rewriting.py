@@ -1,6 +1,5 @@
 """Edits a copy of a program, and keeps its shapes, strides, constants and signature in step."""
 
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,8 +11,15 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import free_symbols, optimization_hint
 
 from edge_cts.reference.programs.editing import Draft
+from edge_cts.reference.programs.fitness import require_aten
 from edge_cts.reference.programs.purity import is_pure, pinned_nodes, views_behind
-from edge_cts.reference.programs.queries import is_getitem, is_mutating, is_quantize_or_dequantize, is_tensor
+from edge_cts.reference.programs.queries import (
+    attribute_of,
+    is_getitem,
+    is_mutating,
+    is_quantize_or_dequantize,
+    is_tensor,
+)
 from edge_cts.reference.programs.state import stored_tensors
 from edge_cts.reference.transforms.nodes import aten, calls, inverse, operand, same_layout, same_sizes, traced
 
@@ -36,6 +42,7 @@ class Rewriter:
         readers -= {viewed for node in readers for viewed in views_behind(operand(node))}
         self._pinned = {copies[node] for node in pinned - readers}
         self._values: dict[Node, Any] = {copies[node]: stored[node].detach() for node in stored.keys() - pinned}
+        self._attributes = {copies[node]: attribute_of(node) for node in program.graph.find_nodes(op="get_attr")}
         self._here = self.graph.output_node()
 
     def visit(self, names: str | None = None, backwards: bool = False) -> Iterator[Node]:
@@ -98,7 +105,7 @@ class Rewriter:
 
         def on_values(*values: Any) -> Any:
             given = dict(zip(operands, values, strict=True))
-            bound = map_arg((args, kwargs), lambda node: given[node] if node in given else self._attribute(node))
+            bound = map_arg((args, kwargs), lambda node: given[node] if node in given else self._attributes[node])
             return function(*bound[0], **bound[1])
 
         with self._draft.fake_mode, enable_python_dispatcher(), torch.no_grad():
@@ -139,9 +146,6 @@ class Rewriter:
                 self.graph.erase_node(node)
         return self._draft.finish()
 
-    def _attribute(self, node: Node) -> Any:
-        return operator.attrgetter(str(node.target))(self._draft.original.graph_module)
-
     def _follows_from_operands(self, node: Node) -> bool:
         plain = is_getitem(node) or (is_pure(node) and not is_quantize_or_dequantize(str(node.target)))
         return plain and node not in self._pinned and not free_symbols(node.meta.get("val"))
@@ -171,7 +175,5 @@ def _functional(program: ExportedProgram) -> ExportedProgram:
     """Without updates in place, a node stands for one value wherever it is read."""
     if not isinstance(program, ExportedProgram):
         raise TypeError(f"a transformation takes what torch.export.export gives, not a {type(program).__name__}")
-    for node in program.graph.nodes:
-        if hasattr(node.target, "_schema") and not isinstance(node.target, torch._ops.OpOverload):
-            raise ValueError(f"'{node.name}' is no ATen operator. Convert an edge program with edge_graph.to_aten")
+    require_aten(program.graph)
     return program.run_decompositions({}) if any(map(is_mutating, program.graph.nodes)) else program

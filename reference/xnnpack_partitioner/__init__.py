@@ -21,11 +21,11 @@ from dataclasses import dataclass
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from edge_cts.reference.programs.queries import is_getitem
+from edge_cts.reference.programs.queries import is_getitem, is_quantization
 from edge_cts.reference.xnnpack_partitioner.claims import NO_RULE, NOT_ENABLED, Claim, Decisions, Options, Refusal
 from edge_cts.reference.xnnpack_partitioner.merging import merge
-from edge_cts.reference.xnnpack_partitioner.rules import RULES, Precision, Rule
-from edge_cts.reference.xnnpack_partitioner.site import PartitionError, is_quantization
+from edge_cts.reference.xnnpack_partitioner.rules import RULES, Precision, Support
+from edge_cts.reference.xnnpack_partitioner.site import PartitionError
 
 __all__ = [
     "NOT_ENABLED",
@@ -34,7 +34,7 @@ __all__ = [
     "PartitionError",
     "Partitioning",
     "Precision",
-    "Rule",
+    "Support",
     "kept_from_decomposition",
     "partition",
 ]

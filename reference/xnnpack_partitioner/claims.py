@@ -12,17 +12,10 @@ from typing import NamedTuple
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from edge_cts.reference.programs.queries import is_getitem
+from edge_cts.reference.programs.queries import is_dequantize, is_getitem, is_quantization, is_quantize, sole_user
 from edge_cts.reference.xnnpack_partitioner.constraints import COMMON
-from edge_cts.reference.xnnpack_partitioner.rules import RULES, Precision, Rule, Weights
-from edge_cts.reference.xnnpack_partitioner.site import (
-    Facts,
-    Site,
-    is_dequantize,
-    is_quantization,
-    is_quantize,
-    sole_user,
-)
+from edge_cts.reference.xnnpack_partitioner.rules import RULES, Precision, Support, Weights
+from edge_cts.reference.xnnpack_partitioner.site import Facts, Site
 
 NO_RULE = "XNNPACK has no rule for this operator"
 NOT_ENABLED = "none of the operator's precisions is enabled"
@@ -49,12 +42,12 @@ class Options:
     precisions: frozenset[Precision]
     force_fp32_dynamic_linear: bool
 
-    def enabled(self, rule: Rule) -> frozenset[Precision]:
+    def enabled(self, rule: Support) -> frozenset[Precision]:
         return rule.precisions & self.precisions if self.precisions else rule.precisions
 
 
 class Claim(NamedTuple):
-    rule: Rule
+    rule: Support
     companions: Sequence[Node]
 
 
@@ -118,7 +111,7 @@ def _decide(node: Node, facts: Facts, options: Options) -> Claim | Refusal:
     return Claim(rule, [*constants, *filter(is_getitem, node.users)])
 
 
-def _with_weights(site: Site, rule: Rule, names: Weights, options: Options) -> Claim | Refusal:
+def _with_weights(site: Site, rule: Support, names: Weights, options: Options) -> Claim | Refusal:
     enabled, constants = options.enabled(rule), site.facts.constants
     weight, transposition = _untransposed(site[names.weight], rule)
     bias = [site[names.bias]] if names.bias and site[names.bias] is not None else []
@@ -179,7 +172,7 @@ def _unfit_quantized_weight(site: Site, dequantize: Node, precision: Precision) 
     return None
 
 
-def _untransposed(weight: Node, rule: Rule) -> tuple[Node, list[Node]]:
+def _untransposed(weight: Node, rule: Support) -> tuple[Node, list[Node]]:
     """A decomposed linear multiplies by its weight's transpose."""
     transposes = str(weight.target) == "aten.permute_copy.default" and weight.args[1] == [1, 0]
     if transposes and sole_user(weight) and rule.op in ("aten.addmm.default", "aten.mm.default"):
@@ -215,14 +208,14 @@ def _dynamic_input(dequantize: Node) -> list[Node]:
     return []
 
 
-def _activation(node: Node, rule: Rule) -> list[Node]:
+def _activation(node: Node, rule: Support) -> list[Node]:
     user = sole_user(node)
     return (
         [user] if user is not None and str(user.target) in rule.activations and len(user.all_input_nodes) == 1 else []
     )
 
 
-def _quantized_output(node: Node, rule: Rule) -> list[Node]:
+def _quantized_output(node: Node, rule: Support) -> list[Node]:
     """The fused activation, if any, and the quantize that alone reads the result; or nothing."""
     activation = _activation(node, rule)
     user = sole_user(activation[0] if activation else node)

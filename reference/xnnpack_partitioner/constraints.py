@@ -7,17 +7,9 @@ from math import prod
 import torch
 from torch.fx.experimental.symbolic_shapes import free_symbols, has_free_unbacked_symbols
 
-from edge_cts.reference.programs.queries import is_getitem
-from edge_cts.reference.xnnpack_partitioner.site import (
-    Site,
-    dim_order,
-    is_dequantize,
-    is_quantization,
-    is_quantize,
-    sole_user,
-)
-
-MAX_RANK = 6
+from edge_cts.reference.programs.queries import is_dequantize, is_getitem, is_quantization, is_quantize, sole_user
+from edge_cts.reference.xnnpack.nodes import MAX_RANK
+from edge_cts.reference.xnnpack_partitioner.site import Site, dim_order
 
 
 @dataclass(frozen=True)

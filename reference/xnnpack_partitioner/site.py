@@ -7,7 +7,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from edge_cts.reference.programs.queries import is_quantize_or_dequantize
+from edge_cts.reference.programs.fitness import NodeError, require_aten, require_traced
+from edge_cts.reference.programs.queries import arguments_of, is_mutating, name_of
 from edge_cts.reference.programs.state import STATE, mutated_state, placeholders
 
 # XNNPACK runs these on channels-last tensors, and the delegate leaves their results so until an operator objects.
@@ -24,35 +25,15 @@ _GIVE_CHANNELS_LAST = (
 _RESTORE_THE_LAYOUT = ("aten.linear.", "aten.view_copy.", "aten.unsqueeze_copy.")
 
 
-class PartitionError(ValueError):
-    """A node that the reference cannot handle."""
-
-    def __init__(self, node: Node, reason: str) -> None:
-        target = getattr(node.target, "__name__", node.target)
-        super().__init__(f"cannot partition at node '{node.name}' ({target}): {reason}")
-        self.node = node.name
-
-
-def is_quantization(node: Node) -> bool:
-    return node.op == "call_function" and is_quantize_or_dequantize(str(node.target))
-
-
-def is_dequantize(node: Node) -> bool:
-    return is_quantization(node) and ".dequantize_" in str(node.target)
-
-
-def is_quantize(node: Node) -> bool:
-    return is_quantization(node) and ".quantize_" in str(node.target)
-
-
-def sole_user(node: Node) -> Node | None:
-    return next(iter(node.users)) if len(node.users) == 1 else None
+class PartitionError(NodeError):
+    doing = "partition at"
 
 
 class Facts:
     """What takes a look at the whole program."""
 
     def __init__(self, program: ExportedProgram) -> None:
+        require_aten(program.graph, PartitionError)
         mutated, specs = mutated_state(program), placeholders(program).items()
         self.constants = {node for node, spec in specs if spec.kind in STATE and spec.target not in mutated}
         self.constants.update(program.graph.find_nodes(op="get_attr"))
@@ -80,14 +61,10 @@ def dim_order(value: torch.Tensor) -> tuple[int, ...]:
 
 
 def _require_fit(node: Node) -> None:
-    if isinstance(node.target, torch._ops.OpOverload):
-        if node.target._schema.is_mutable:
-            raise PartitionError(node, "it writes in place. Make the program functional with run_decompositions")
-        for needed in (*node.all_input_nodes, *([node] if node.target._schema.returns else [])):
-            if "val" not in needed.meta:
-                raise PartitionError(needed, "it has no meta['val'] to give its shape and dtype")
-    elif hasattr(node.target, "_schema"):
-        raise PartitionError(node, "it is no ATen operator. Convert an edge program with backends.edge_graph.to_aten")
+    if is_mutating(node):
+        raise PartitionError(node, "it writes in place. Make the program functional with run_decompositions")
+    if name_of(node):
+        require_traced([*node.all_input_nodes, node], PartitionError)
 
 
 @dataclass(frozen=True)
@@ -98,12 +75,7 @@ class Site:
     facts: Facts
 
     def __getitem__(self, name: str) -> Any:
-        assert isinstance(self.node.target, torch._ops.OpOverload)
-        for position, argument in enumerate(self.node.target._schema.arguments):
-            if argument.name == name:
-                given = self.node.args[position : position + 1]
-                return given[0] if given else self.node.kwargs.get(name, argument.default_value)
-        raise KeyError(name)
+        return arguments_of(self.node)[name]
 
     def tensor(self, name: str) -> torch.Tensor:
         value: torch.Tensor = self[name].meta["val"]

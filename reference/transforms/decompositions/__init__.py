@@ -1,4 +1,4 @@
-"""The Decompose family: operators that QNN lacks, written in those that it has.
+"""The Decompose family: operators that a backend lacks, written in those that it has.
 
 The rule
     `RULES` gives, for each family, its operators and the plain PyTorch function that takes the place of each.
