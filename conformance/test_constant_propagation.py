@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from parameterized import parameterized
 from torch.export import ExportedProgram
@@ -66,7 +65,8 @@ def test_a_folded_graph_is_lowered_rightly(folding: Folding, fold: Fold, context
     _assert_sound(folded, folding, state, context)
 
     lowered = context.run(replace(folding.case, tags=frozenset({"model"})), edge_pass=fold)
-    context.fail_if(lowered.verdict.failed and f"the folded graph is right, but not once lowered: {lowered.detail}")
+    if lowered.verdict.failed:
+        context.end_with(replace(lowered, detail=f"the folded graph is right, but not once lowered: {lowered.detail}"))
     context.invalid_if(lowered.verdict is Verdict.INVALID and lowered.detail)
     context.decline_if(not lowered.delegated and "nothing was delegated")
     missed = _operators(folded) - folding.remains
@@ -129,5 +129,5 @@ def _takes_propagate_quant(fold: Fold) -> bool:
     return True
 
 
-def _listed(names: Iterable[Any]) -> str:
+def _listed(names: Iterable[str]) -> str:
     return ", ".join(names)

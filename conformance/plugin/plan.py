@@ -133,13 +133,6 @@ class _Packer:
         return f"{_plain(self.backend)}-{self.precision}-{kind}{next(self.dealt[kind]) // PACK_SIZE}"
 
 
-def parse_shard(text: str | None) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text or "1/1")
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/4, not {text!r}")
-    return int(match[1]), int(match[2])
-
-
 def _on_any(defect: KnownDefect, targets: Sequence[str]) -> bool:
     return not defect.targets or any(fnmatch.filter(targets, pattern) for pattern in defect.targets)
 

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from torch.export import ExportedProgram
@@ -17,6 +17,7 @@ from edge_cts.conformance.harness.stages import Stage
 from edge_cts.reference.judging.compare import judge
 from edge_cts.reference.judging.equivalence import Behaviour, compare
 from edge_cts.reference.judging.expected import Expectation, Results
+from edge_cts.reports.failures import Failure
 from edge_cts.reports.records import Verdict
 
 if TYPE_CHECKING:
@@ -83,8 +84,10 @@ class Context:
 
     def assert_outputs(self, expectation: Expectation, results: Results, lead: str = "") -> None:
         """The comparator of outputs. `lead` starts the message."""
-        faults = judge(expectation, results).faults
-        self.fail_if(faults and f"{lead}{faults[0]}")
+        if faults := judge(expectation, results).faults:
+            self.end_with(
+                replace(self.outcome(Verdict.WRONG_RESULT, f"{lead}{faults[0]}"), failure=Failure.of(faults[0]))
+            )
 
     def assert_same(self, before: Behaviour, after: Behaviour, lead: str = "", **options: bool) -> None:
         """The comparator of graphs, with its options."""
@@ -108,7 +111,10 @@ class Context:
             self.conclude(Verdict.INVALID, doubt)
 
     def conclude(self, verdict: Verdict, detail: str) -> NoReturn:
-        raise Concluded(self.outcome(verdict, detail))
+        self.end_with(self.outcome(verdict, detail))
+
+    def end_with(self, outcome: Outcome) -> NoReturn:
+        raise Concluded(outcome)
 
     def outcome(self, verdict: Verdict, detail: str = "") -> Outcome:
         return Outcome(verdict, detail, self.ops, self.delegated, metrics=self.metrics)

@@ -6,13 +6,11 @@ from pathlib import Path
 import jinja2
 
 from edge_cts.backends.base import ExportSetting
-from edge_cts.conformance.diagnosis.symptoms import Symptom
 from edge_cts.conformance.harness.adapters import BackendSpec
 from edge_cts.conformance.harness.attempts import Attempt
 from edge_cts.conformance.models.sketches.sketch import Sketch
 from edge_cts.reference.precision import Precision
 from edge_cts.reference.programs.queries import is_quantize_or_dequantize
-from edge_cts.reports.records import Verdict
 
 _LOOSE = 0.05  # where no error was measured, as after a crash: a tolerance that a mended backend will meet
 _FOLDERS = jinja2.PackageLoader(__package__), jinja2.PackageLoader("edge_cts.backends", ".")
@@ -51,7 +49,7 @@ def script(sketch: Sketch, attempt: Attempt, spec: BackendSpec, options: dict[st
         outputs=len(sketch.outputs),
         updated_inputs=attempt.lowered.parts[0].expectation.updated_inputs if attempt.lowered else [],
         against_float=outcome.blame == "quantizer",
-        symptom=Symptom.of(outcome).what[0] if outcome.verdict is Verdict.WRONG_RESULT else "",
+        symptom=outcome.failure.kind if outcome.failure else "",
         # Half the error that was seen is far from both it and a healthy backend's.
         atol=f"{error / 2:.2g}" if error else _LOOSE,
         rtol=0 if error else _LOOSE,
