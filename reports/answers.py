@@ -4,12 +4,12 @@ A quantized model gets none, since a pass says that it is faithful to its quanti
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from edge_cts.reports.records import Record, Setup, Verdict
-from edge_cts.reports.runs import Run
+from edge_cts.reports.runs import Options, Run
 from edge_cts.reports.summary import faithful_models, is_emulated, is_model, is_only_faithful, short_names
 from edge_cts.reports.text import clipped, counted
 
@@ -69,7 +69,7 @@ class Answer:
 
     @property
     def options(self) -> str:
-        """Such as `soc=SM8650`, where all rows ran with the same. Otherwise the rows' labels have them."""
+        """Such as `KEY=VALUE`, where all rows ran with the same. Otherwise the rows' labels have them."""
         distinct = {row.setup.options for row in self.rows if row.setup.precision}
         return " ".join(map("=".join, distinct.pop())) if len(distinct) == 1 else ""
 
@@ -157,7 +157,7 @@ def _limits_of_row(run: Run, row: Row) -> Iterator[str]:
         yield f"{counted(row.unjudged_models, 'model')} declined or invalid"
 
 
-def _narrowings(options: Mapping[str, Any]) -> Iterator[str]:
+def _narrowings(options: Options) -> Iterator[str]:
     if options.get("models"):
         yield _ONLY_MODELS
     elif options.get("profiles"):

@@ -32,7 +32,7 @@ def render_junit(run: Run, records: Sequence[Record]) -> str:
 
 def _case(record: Record, suite: str) -> Element:
     # CI systems tell tests apart by class and name.
-    threads = f" [{record.metrics['threads']:g} threads]" if record.key[-1] else ""
+    threads = f" [{record.threads} threads]" if record.key[-1] else ""
     case = Element("testcase", classname=f"{suite}.{record.kind}", name=printable(record.id) + threads, time="0")
     message = printable(f"{record.verdict}: {record.headline}")
     if record.verdict.failed:

@@ -115,7 +115,7 @@ def latency_text(record: Record) -> str:
         text += f" ({metrics['latency_low_ms']:.4g} to {metrics['latency_high_ms']:.4g})"
     text += f" against eager's {metrics['eager_ms']:.4g} ms" if "eager_ms" in metrics else ""
     notes = _filled({"speedup": "{:.2g}x its speed", "threads": "threads: {:.0f}"}, metrics)
-    notes += ["noisy"] if metrics.get("noisy") else []
+    notes += ["noisy"] if record.noisy else []
     notes += ["on stand-in kernels, not the backend's own"] if record.emulated else []
     return f"{text} ({', '.join(notes)})" if notes else text
 

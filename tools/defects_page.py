@@ -1,4 +1,4 @@
-"""Writes docs/defects.md from the known-defect data: python tools/defects_page.py"""
+"""Writes docs/generated/defects.md from the known-defect data: python tools/defects_page.py"""
 
 import json
 from collections import defaultdict
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edge_cts.conformance.known_defects.expectations import SHIPPED, KnownDefect, shipped_defects
 
-PAGE = Path(__file__).parent.parent / "docs" / "defects.md"
+PAGE = Path(__file__).parent.parent / "docs" / "generated" / "defects.md"
 _INTRODUCTION = """\
 # Known defects of the shipped backends
 
@@ -15,7 +15,7 @@ are grouped by their symptom and by reading the backend's source, and none was c
 on x86-64, those of QNN on the HTP emulator for SM8650. "Both" versions are executorch 1.5.1 with torch 2.13.0, and
 1.6.0 with 2.15.0. Repeat one with `edge-cts run --backend B --precision P --case ID`.
 
-The culprit is what the [diagnosis](reducing.md#culprits) finds for one example of the cause; a cause with several
+The culprit is what the [diagnosis](../verdicts.md#culprits) finds for one example of the cause; a cause with several
 symptoms can have others. Where no model names one, it is the pass or builder that fails a check of its own.
 `python tools/diagnose_defects.py` keeps it, with that example and the evidence, in
 `conformance/known_defects/culprits.json`.

@@ -3,18 +3,20 @@
 import hashlib
 import re
 import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from edge_cts.backends.base import Program, Runnable, TargetNeeds, Unavailable
 from edge_cts.backends.targets import protocol
+from edge_cts.backends.targets.blocks import Block, BlockRequest
 from edge_cts.backends.targets.building import OWN_RUNNER, RUNNER, build_runner
 from edge_cts.backends.targets.connection import Connection
-from edge_cts.backends.targets.protocol import Block, Fields, Kind, ProgramError
+from edge_cts.backends.targets.protocol import Fields, Kind, ProgramError
 from edge_cts.backends.targets.target import Target
 
 _KEPT_PROGRAMS = 16
+_MOST_SAMPLES = 1_000_000
 
 
 class WorkerDied(Exception):
@@ -89,20 +91,9 @@ class Device:
     def has(self, program: Program) -> bool:
         return self.connection.is_open and hashlib.sha256(_pte(program)).digest() in self._slots
 
-    def time_block(
-        self,
-        program: Program,
-        calls: Sequence[Sequence[Any]],
-        timed: Collection[int],
-        reload: bool,
-        warmup_s: float,
-        seconds: float,
-        max_samples: int,
-    ) -> Block:
-        request = [struct.pack("<I?ddII", self.keep(program), reload, warmup_s, seconds, max_samples, len(calls))]
-        for index, inputs in enumerate(calls):
-            request += [struct.pack("<?", index in timed), protocol.encode_inputs(inputs)]
-        return protocol.decode_block(self._request(Kind.BLOCK, b"".join(request)), program, calls)
+    def time_block(self, program: Program, calls: Sequence[Sequence[Any]], request: BlockRequest) -> Block:
+        payload = protocol.encode_block(self.keep(program), calls, request, _MOST_SAMPLES)
+        return protocol.decode_block(self._request(Kind.BLOCK, payload), program, calls)
 
     def close(self, lost: bool = False) -> None:
         self.threads = None

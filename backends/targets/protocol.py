@@ -5,13 +5,14 @@ import io
 import json
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum, IntEnum
 from typing import Any
 
 import torch
 
 from edge_cts.backends.base import Program
+from edge_cts.backends.targets.blocks import Block, BlockRequest, Scheduling
+from edge_cts.reference.judging.expected import Value
 
 VERSION = 1
 GREETING = b"edge-cts-runner "
@@ -66,24 +67,6 @@ class _Tag(IntEnum):
 _SCALARS = {_Tag.BOOL: (bool, "?"), _Tag.INT: (int, "q"), _Tag.DOUBLE: (float, "d")}
 
 
-@dataclass(frozen=True)
-class Block:
-    """One block of timed calls. Times are in seconds. A row is a call's outputs, then its inputs as it left them."""
-
-    load_s: float
-    first_call_s: float
-    recorded_s: float  # from the first sample to the last
-    waited_s: float  # of that, spent waiting for a core
-    slices: int  # times that it was given one
-    before_kb: int  # resident before the program was read
-    peak_kb: int
-    samples: list[float]
-    control: list[float]  # times of a fixed loop, taken between the samples
-    results: list[list[Any]]  # a row for each call, from its first run
-    differing_count: int  # later runs that gave other bits
-    differing: list[tuple[int, list[Any]]]  # the first and the last of those: the call's index, and its row
-
-
 class Fields(io.BytesIO):
     def take(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(f"<{layout}", self.read(struct.calcsize(f"<{layout}")))
@@ -130,18 +113,27 @@ def decode_call(fields: Fields, program: Program, inputs: Sequence[Any]) -> list
     return returned[len(returned) - signature["outputs"] :]
 
 
+def encode_block(slot: int, calls: Sequence[Sequence[Any]], request: BlockRequest, most_samples: int) -> bytes:
+    parts = [
+        struct.pack("<I?ddII", slot, request.reload, request.warmup_seconds, request.seconds, most_samples, len(calls))
+    ]
+    for index, inputs in enumerate(calls):
+        parts += [struct.pack("<?", index in request.timed), encode_inputs(inputs)]
+    return b"".join(parts)
+
+
 def decode_block(fields: Fields, program: Program, calls: Sequence[Sequence[Any]]) -> Block:
-    def row(call: int) -> list[Any]:
+    def row(call: int) -> list[Value]:
         inputs = [value.detach().clone() if isinstance(value, torch.Tensor) else value for value in calls[call]]
-        return [*decode_call(fields, program, inputs), *inputs]
+        return list(map(Value.of, [*decode_call(fields, program, inputs), *inputs]))
 
     load_s, first_call_s, recorded_s, waited_s, slices, before_kb, peak_kb = fields.take("ddddQQQ")
     samples, control = (list(fields.take(f"{fields.one('I')}d")) for _ in range(2))
     results = [row(call) for call in range(len(calls))]
-    differing_count, kept = fields.take("II")
+    _, kept = fields.take("II")
     differing = [(call, row(call)) for call in (fields.one("I") for _ in range(kept))]
-    figures = load_s, first_call_s, recorded_s, waited_s, slices, before_kb, peak_kb
-    return Block(*figures, samples, control, results, differing_count, differing)
+    scheduling, peak_bytes = Scheduling(recorded_s, waited_s, slices), (peak_kb - before_kb) * 1024 if peak_kb else None
+    return Block(load_s, first_call_s, samples, control, "device runner", scheduling, peak_bytes, results, differing)
 
 
 @contextlib.contextmanager

@@ -20,10 +20,10 @@ from edge_cts.conformance.diagnosis.symptoms import Symptom
 from edge_cts.conformance.diagnosis.trials import Trials
 from edge_cts.conformance.harness import verdicts
 from edge_cts.conformance.harness.outcome import Outcome
-from edge_cts.conformance.harness.replies import Reply, Trouble
+from edge_cts.conformance.harness.replies import Reply
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.harness.sources import Address
-from edge_cts.reports.failures import Ending, Stage
+from edge_cts.reports.failures import Stage
 from edge_cts.reports.records import Record, Verdict
 
 _CHECKS_OF_PARTITIONERS = ("_sanity_check_graph_for_non_decomp_ops", "_get_node_list_with_same_tag")
@@ -172,7 +172,7 @@ class _Inquiry:
         info = self.trials.process.info
         if self.record.blame == "fallback":
             return Diagnosis(Part.FALLBACK, f"With no delegate, on {info.fallback}, it fails in the same way.")
-        if self.on_executorch and (self.record.delegated == 0 or not info.delegates):
+        if (self.record.delegated == 0 or not info.delegates) and self.on_executorch:
             return Diagnosis(Part.FALLBACK, "Nothing is delegated.")
         return None
 
@@ -216,13 +216,10 @@ class _Inquiry:
 
     @cached_property
     def on_executorch(self) -> bool:
-        """There is nothing to see inside another adapter, and each look would import ExecuTorch afresh."""
         return self.trials.probe(_is_executorch, self.address).value_or(False)
 
     @cached_property
     def tracing(self) -> Reply[PassTrace]:
-        if not self.on_executorch:
-            return Reply(Trouble(Ending.RAISED, "the adapter is not one of ExecuTorch"))
         return self.trials.probe(trace_passes, self.address)
 
     @property
@@ -231,8 +228,6 @@ class _Inquiry:
 
     @cached_property
     def interpreted(self) -> LoweringFinding:
-        if not self.on_executorch:
-            return LoweringFinding(Agreement.UNDETERMINED, "it cannot be read.")
         reply = self.trials.probe(interpret_delegates, self.address)
         return reply.value_or(LoweringFinding(Agreement.UNDETERMINED, reply.why))
 

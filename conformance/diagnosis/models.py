@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from edge_cts.conformance.diagnosis.capture import capture
 from edge_cts.conformance.diagnosis.culprits import Part, diagnose
 from edge_cts.conformance.diagnosis.layers import Growth, error_growth
 from edge_cts.conformance.diagnosis.trials import Trials
 from edge_cts.conformance.harness.sources import Address
-from edge_cts.conformance.models.sketches.capture import capture
 from edge_cts.reports.records import Record, Verdict
 
 

@@ -4,17 +4,18 @@ import dataclasses
 import hashlib
 import platform
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from edge_cts.backends.base import Inexpressible, TargetNeeds, Unavailable
+from edge_cts.backends.targets.blocks import Block, BlockRequest
 from edge_cts.backends.targets.building import OWN_RUNNER, build_runner, runtime_version
 from edge_cts.backends.targets.connection import Connection
 from edge_cts.backends.targets.device import Device, WorkerDied, WorkerTimedOut, runner_files
 from edge_cts.backends.targets.machines import ConnectionLost
-from edge_cts.backends.targets.protocol import Block, ProgramError, encode_inputs
+from edge_cts.backends.targets.protocol import ProgramError, encode_inputs
 from edge_cts.backends.targets.target import FORMS, NATIVE, Target, parse_target
 from edge_cts.conformance.errors import UsageError, first_line
 from edge_cts.conformance.harness import pipeline
@@ -27,7 +28,7 @@ from edge_cts.conformance.harness.preparation import fresh as copied
 from edge_cts.conformance.harness.replies import Reply, Trouble
 from edge_cts.conformance.harness.settings import HOST, Settings
 from edge_cts.conformance.harness.stages import Facts
-from edge_cts.reference.judging.expected import Results, Value
+from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.failures import Ending, Stage
 from edge_cts.reports.runs import TargetInfo
 
@@ -93,34 +94,15 @@ class DeviceProcess:
             self._device.close()
             self._device, self._used = usual, used
 
-    def time_block(
-        self,
-        lowered: Lowered,
-        *,
-        threads: int,
-        timed: Collection[int],
-        reload: bool,
-        warmup_s: float,
-        seconds: float,
-        max_samples: int,
-    ) -> Reply[Block]:
-        """From a fresh worker, with rows as in Results."""
-
+    def time_block(self, lowered: Lowered, request: BlockRequest) -> Reply[Block]:
         def job() -> Block:
             # Another worker receives the program, or that would count towards the peak memory.
             if not self._device.has(lowered.program):
-                self._start_worker(threads)
+                self._start_worker(request.threads)
                 self._device.keep(lowered.program)
-            self._start_worker(threads)
+            self._start_worker(request.threads)
             self._stage, self._used = Stage.RUN, True
-            block = self._device.time_block(
-                lowered.program, lowered.calls, timed, reload, warmup_s, seconds, max_samples
-            )
-            return dataclasses.replace(
-                block,
-                results=[list(map(Value.of, row)) for row in block.results],
-                differing=[(call, list(map(Value.of, row))) for call, row in block.differing],
-            )
+            return self._device.time_block(lowered.program, lowered.calls, request)
 
         reply = self._reply(job)
         self.retire_worker()  # its threads would spin while the next contender is timed
@@ -247,7 +229,7 @@ class Devices:
             allowances=sorted(target.allowances),
         )
         if own := self._settings.runners.get(name):
-            return info.model_copy(update={"runner": _digest(runner_files(target, TargetNeeds(), own))})
+            info.runner = _digest(runner_files(target, TargetNeeds(), own))
         return info
 
     def close(self) -> None:

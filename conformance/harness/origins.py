@@ -12,7 +12,7 @@ from edge_cts.reference.judging.expected import OracleDisagrees
 _REFERENCE, _ADAPTERS = "edge_cts.reference.", "edge_cts.backends."
 _HARNESS = tuple(
     f"edge_cts.conformance.{name}"
-    for name in ("harness", "diagnosis", "benchmarking", "model_files", "model_inputs", "other_inputs", "prequantized")
+    for name in ("harness", "diagnosis", "models.files", "models.inputs", "models.other_inputs", "models.prequantized")
 )
 # A check of one pass quantizes and lowers its case on the way to that pass.
 _FRONT_ENDS = ("executorch.", "torchao.quantization.pt2e.")

@@ -53,7 +53,7 @@ class Part:
 
 def with_proof(part: Part, prepared: Prepared, precision: Precision) -> Part:
     tags, graph, expectation = prepared.case.tags, prepared.exported.graph_module, part.expectation
-    arrived = "model" in tags and has_quantized_operators(prepared.exported)
+    arrived = prepared.case.is_model and has_quantized_operators(prepared.exported)
     narrow = any(declared_dtype(node) in (torch.float16, torch.bfloat16) for node in graph.graph.nodes)
     coarse = (not precision.keeps_float32 or arrived or narrow) and is_deep(graph.graph)
     return dataclasses.replace(
@@ -65,10 +65,9 @@ def with_proof(part: Part, prepared: Prepared, precision: Precision) -> Part:
 
 
 def with_delegation(part: Part, prepared: Prepared, subject: Sequence[str]) -> Part:
-    whole_model = "model" in prepared.case.tags
     if not part.delegated:
-        return dataclasses.replace(part, declined="nothing was delegated", must_run=whole_model)
-    outside = [] if whole_model else delegation.left_outside(subject, part.nodes)
+        return dataclasses.replace(part, declined="nothing was delegated", must_run=prepared.case.is_model)
+    outside = [] if prepared.case.is_model else delegation.left_outside(subject, part.nodes)
     return dataclasses.replace(part, declined=f"not delegated: {', '.join(outside)}") if outside else part
 
 
@@ -89,7 +88,7 @@ def with_quantization(
 
     nodes = [node for node in run.module.graph.nodes if f"{module_path(node)}.".startswith(prefix)]
     in_float = delegation.left_in_float(subject, nodes)
-    refused = len(in_float) == len(subject) or (in_float and "model" not in prepared.case.tags)
+    refused = len(in_float) == len(subject) or (in_float and not prepared.case.is_model)
     fault = quantizer_fault(prepared, run, nodes, prefix, inputs, accuracy, precision)
     return dataclasses.replace(
         part,

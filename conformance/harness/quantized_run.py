@@ -121,7 +121,7 @@ def quantizer_fault(
     if lost := [name for name in prepared.updated_state if prefix + name not in run.updated_state]:
         message = f"the model updates {', '.join(lost)}, and its quantized graph no longer does"
         return Fault(FaultKind.LOST_UPDATES, message)
-    if "model" in prepared.case.tags:
+    if prepared.case.is_model:
         return None
     if (sqnr := accuracy.graph_sqnr_db) < (floor := precision.sqnr_floor_db):
         message = f"the quantized graph has an SQNR of {sqnr:.1f} dB against float; the floor is {floor:.0f} dB"

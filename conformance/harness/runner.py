@@ -96,11 +96,7 @@ def _explained(cases: CaseRunner, address: Address, attempt: Attempt, together: 
     """A failure with its blame, what was delegated and the settings that mend it. It may turn out to be declined."""
     info, part = cases.process.info, attempt.part
     outcome = dataclasses.replace(attempt.outcome, blame=blame_for(cases, address, attempt, together))
-    if (
-        (part is None or part.declined)
-        and outcome.blame == "fallback"
-        and not ("model" in address.case().tags or together)
-    ):
+    if (part is None or part.declined) and outcome.blame == "fallback" and not (address.case().is_model or together):
         note = f"{part.declined if part else 'not lowered'}; it fails in the same way on {info.fallback}"
         return dataclasses.replace(outcome, verdict=Verdict.DECLINED, detail=f"{note}: {outcome.detail}", failure=None)
     if part and info.delegates:

@@ -17,16 +17,14 @@ from edge_cts.reports.certification.verification import verify
 from edge_cts.reports.certification.withholding import public_log, public_manifest, public_record, public_run
 from edge_cts.reports.differences import differing_values
 from edge_cts.reports.records import Record
-from edge_cts.reports.runs import RECORDS_FILE, RUN_FILE, Run, read_results
-
-_CLAIM, _SHARD = "certify", "shard"
+from edge_cts.reports.runs import RECORDS_FILE, RUN_FILE, Options, Run, read_results
 
 
 class CannotIssue(Exception):
     pass
 
 
-def run_options(manifest: Manifest, profiles: Sequence[Profile], shard: tuple[int, int]) -> dict[str, Any]:
+def run_options(manifest: Manifest, profiles: Sequence[Profile], shard: tuple[int, int]) -> Options:
     """For run.json. Names and waivers are left out: they may change without a new run."""
     claim = {
         "backend": manifest.backend,
@@ -35,7 +33,7 @@ def run_options(manifest: Manifest, profiles: Sequence[Profile], shard: tuple[in
         "precisions": sorted(manifest.precisions),
         "profiles": {profile.label: profile.digest for profile in profiles},
     }
-    return {_CLAIM: claim, _SHARD: f"{shard[0]}/{shard[1]}", "profiles": sorted(p.label for p in profiles)}
+    return {"certify": claim, "shard": f"{shard[0]}/{shard[1]}", "profiles": sorted(p.label for p in profiles)}
 
 
 def log_path(folder: Path, run: Run) -> Path:
@@ -99,29 +97,29 @@ def _joined(shards: Sequence[tuple[Path, Run]], options: dict[str, Any]) -> Run:
     first_folder, first = shards[0]
     given: dict[str, Path] = {}
     for folder, run in shards:
-        if _CLAIM not in run.options:
+        if "certify" not in run.options:
             raise CannotIssue(f"{folder} was not written by edge-cts certify, and no other run counts")
-        if changed := next(_differences(run.options[_CLAIM], options[_CLAIM]), None):
+        if changed := next(_differences(run.options["certify"], options["certify"]), None):
             raise CannotIssue(f"{folder} and the manifest are of different claims: {changed}; run it again")
         if not run.complete:
             raise CannotIssue(f"{folder} is incomplete; finish it with --resume")
         if changed := next(_differences(_conditions(first), _conditions(run)), None):
             raise CannotIssue(f"{first_folder} and {folder} are not shards of one run: {changed}")
-        if (shard := run.options[_SHARD]) in given:
+        if (shard := str(run.options["shard"])) in given:
             raise CannotIssue(f"{given[shard]} and {folder} are both shard {shard}")
         given[shard] = folder
     count = _conditions(first)["number of shards"]
     if missing := [shard for index in range(1, count + 1) if (shard := f"{index}/{count}") not in given]:
         raise CannotIssue(f"shard {missing[0]} is missing; give its folder with --from")
-    whole = {name: value for name, value in first.options.items() if name != _SHARD}
+    whole = {name: value for name, value in first.options.items() if name != "shard"}
     return first.model_copy(update={"options": whole, "started": min(run.started for _, run in shards)})
 
 
 def _conditions(run: Run) -> dict[str, Any]:
     """What must be the same in every shard."""
     conditions = run.model_dump(mode="json", include={"suite_version", "seed", "versions", "backends", "targets"})
-    conditions |= {name: value for name, value in run.options.items() if name != _SHARD}
-    return conditions | {"number of shards": int(run.options[_SHARD].partition("/")[2])}
+    conditions |= {name: value for name, value in run.options.items() if name != "shard"}
+    return conditions | {"number of shards": int(str(run.options["shard"]).partition("/")[2])}
 
 
 def _differences(first: dict[str, Any], second: dict[str, Any]) -> Iterator[str]:

@@ -32,7 +32,7 @@ function recordFacts(record) {
   const worst = data.worst[record.index];
   const facts = {
     Case: [el("span.name", record.id), ` on ${record.setup.label}`, record.setup.emulated && ", emulated"],
-    [record.cause ? "Symptom" : "Why"]: worst ? record.headline.replace(/; worst at .*/, "") : record.headline,
+    [record.cause ? "Symptom" : "Why"]: worst ? record.headline.replace(`; worst at ${worst}`, "") : record.headline,
     Quantized: record.meaning,
     "Worst element": worst && el("code", worst),
     Culprit: record.cause && (record.culprit ? el("code", record.culprit) : el("span.soft", "not diagnosed")),

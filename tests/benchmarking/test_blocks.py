@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from edge_cts.backends.targets.blocks import BlockRequest
 from edge_cts.conformance.harness.latency import blocks
-from edge_cts.conformance.harness.latency.blocks import BlockRequest, time_block
+from edge_cts.conformance.harness.latency.blocks import time_block
 
 CALLS = [[torch.full((4,), float(value))] for value in (1, 2, 3)]
 TICK = 2**-10

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
+from edge_cts.backends.qnn import QnnBackend
+from edge_cts.backends.targets.blocks import Block, Scheduling
 from edge_cts.conformance.harness.latency import figures
-from edge_cts.conformance.harness.latency.blocks import Block
-from edge_cts.conformance.harness.latency.counts import ddr_bytes
-from edge_cts.conformance.harness.latency.process_state import Scheduling
 
 
 def block(samples, waited=0.0, slices=0, control=1e-4):
@@ -59,5 +58,6 @@ def test_waiting_counts_against_a_median_only_if_it_struck_many_calls():
 
 def test_memory_traffic_is_summed_over_the_delegates():
     summary = "== DDR bandwidth summary ==\nspill_bytes=5\nfill_bytes=5\nwrite_total_bytes={}\nread_total_bytes={}\n\n"
-    assert ddr_bytes(summary.format(10, 200) + "other lines\n" + summary.format(3000, 40000)) == 43210
-    assert ddr_bytes("other lines\n") is None
+    counts = QnnBackend().lowering_counts
+    assert counts(summary.format(10, 200) + "other lines\n" + summary.format(3000, 40000)) == {"ddr_bytes": 43210}
+    assert counts("other lines\n") == {}

@@ -9,6 +9,8 @@ from edge_cts.conformance.errors import UsageError
 from edge_cts.reports.certification.archive import unpack
 from edge_cts.reports.certification.issuing import CannotIssue, log_path
 from edge_cts.reports.certification.verification import verify
+from edge_cts.reports.certification.withholding import public_record
+from edge_cts.reports.records import Record
 
 
 def test_shards_join_in_any_order(tmp_path):
@@ -110,3 +112,11 @@ def test_paths_and_what_the_backend_printed_are_withheld(tmp_path, said, public)
     assert (record.detail, record.command) == (public or said, "edge-cts run --case add/plain --runner '<path>'")
     assert certificate.run.backends["acme"].emulation_note == "with <path>"
     assert members_of(packed)["run.log"] == b"add/plain: crash\n"
+
+
+def test_a_failure_tells_no_more_of_paths_and_native_output_than_its_detail():
+    detail = "RuntimeError: error 0x1 in /srv/vault/a.bin\nOutput:\n  [secret_kernel.cpp:7] a secret reason"
+    record = Record(id="a", kind="execution", backend="npu", verdict="run-error", detail=detail)
+    assert record.failure.logged == "a secret reason"
+    public = public_record(record, {}).model_dump_json()
+    assert "error 0x1" in public and "secret" not in public and "vault" not in public

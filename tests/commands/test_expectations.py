@@ -8,12 +8,15 @@ from edge_cts.conformance.harness.attempts import record_of
 from edge_cts.conformance.harness.pipeline import run_here
 from edge_cts.conformance.harness.sources import CATALOGUE, cases_in
 from edge_cts.conformance.known_defects.expectations import (
+    check_precisions,
     draft_expectations,
     no_longer_failing,
     read_expectations,
     shipped_defects,
 )
+from edge_cts.reference.precision import Precision
 from edge_cts.reports.records import Record, Verdict
+from edge_cts.reports.runs import BackendInfo
 
 ENTRY = """
 [[defect]]
@@ -144,3 +147,14 @@ def test_the_shipped_entry_for_gelu_excuses_only_a_slight_error():
     records = [slight, *(judged(FAULTS[name]).model_copy(update=gelu) for name in ("zeros", "nan", "shape"))]
     defects = shipped_defects()
     assert [any(defect.explains(record) for defect in defects) for record in records] == [True, False, False, False]
+
+
+def test_an_entry_may_name_an_adapters_own_precision_but_not_misspell_it(tmp_path):
+    backends = {"acme": BackendInfo(precisions=["8a5w"], own_precisions=[Precision("8a5w", weight_bits=5)])}
+    (own,), (misspelt,) = (read(tmp_path, ENTRY.replace("fp16", name)) for name in ("8a5w", "8a5"))
+    check_precisions([own], backends)
+    assert own.explains(FAILURE.model_copy(update={"precision": "8a5w"})) and not own.explains(FAILURE)
+    with pytest.raises(UsageError, match="tail of acme: unknown precision '8a5'; did you mean 8a5w"):
+        check_precisions([misspelt], backends)
+    with pytest.raises(UsageError, match="defect 1 precisions: unknown precision 'fp61'"):
+        read(tmp_path, ENTRY.replace("fp16", "fp61").replace('"acme"', '"portable"'))

@@ -1,6 +1,7 @@
 """Trouble goes to whoever caused it: the case, the suite, the fallback or the backend. Printing is no trouble."""
 
 import errno
+import importlib.util
 import os
 import subprocess
 import sys
@@ -10,9 +11,10 @@ from unittest import mock
 import pytest
 import torch
 
-from edge_cts.conformance.checks import Check
 from edge_cts.conformance.errors import SuiteError, UsageError
-from edge_cts.conformance.harness import output, pipeline, preparation
+from edge_cts.conformance.harness import origins, output, pipeline, preparation
+from edge_cts.conformance.harness.checks import running
+from edge_cts.conformance.harness.checks.rules import Check, Row, Rule
 from edge_cts.conformance.harness.isolation import ForkServer, Limits
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
@@ -105,9 +107,15 @@ def test_an_exception_of_the_suites_own_is_an_error(here, monkeypatch, owner, na
         here.run(addresses[0], HONEST, "fp32")
 
 
-def test_also_in_a_check(here):
+def test_also_in_a_check(here, monkeypatch):
+    rule = Rule(lambda case, implementation, context: int("x"), Row("passes/broken", HONEST), None, {"own": int}, False)
+    monkeypatch.setattr(running, "rule_at", lambda module, function: rule)
     with pytest.raises(SuiteError, match="ValueError"):
-        here.run_check(Check("passes/broken", HONEST, "reference", partial(int, "x")))
+        running.run_check(here, Check(__name__, "test", rule, "own"))
+
+
+def test_the_modules_that_count_as_the_suites_own_exist():
+    assert all(map(importlib.util.find_spec, origins._HARNESS))
 
 
 def test_a_full_disk_is_no_verdict(here, monkeypatch):

@@ -1,7 +1,7 @@
 """The first screen says yes only when the run shows it."""
 
 import pytest
-from results import a_record, a_run, store
+from results import a_record, a_run, call, store
 
 from edge_cts.reports.answers import answers
 from edge_cts.reports.merging import merge_results
@@ -81,3 +81,10 @@ def test_shards_are_a_yes_only_together(tmp_path):
 def test_options_that_differ_get_rows_of_their_own():
     rows = answer([a_record(backend_options={"soc": soc}) for soc in "AB"]).rows
     assert [row.label for row in rows] == ["fp32 soc=A", "fp32 soc=B"]
+
+
+@pytest.mark.parametrize(("bits", "headline"), [(None, "Yes"), (5, "Faithful, accuracy unknown")])
+def test_an_adapters_own_precision_is_reported_by_its_row(tmp_path, capsys, bits, headline):
+    record = a_record("mine", precision="own", own_precision={"name": "own", "weight_bits": bits}, tags=["model"])
+    report = call(capsys, "report", store(tmp_path / "run", [record]), "--format", "markdown").out
+    assert f"npu: {headline}\n" in report and "| own | 1 |" in report

@@ -36,6 +36,28 @@ def test_format_1_still_opens():
     assert {record.kind for record in records} == {"execution", "latency", "pass"}
 
 
+def test_format_1_gets_its_failures_and_loses_nothing_when_it_is_written_again():
+    for folder in FORMAT_1, FORMAT_1.with_name("format_1_models"):
+        lines = (folder / "results.jsonl").read_bytes().splitlines()
+        for line, record in zip(lines, read_results(folder)[1], strict=True):
+            assert (record.failure is not None) == record.verdict.failed and not record.model_extra
+            assert json.loads(record.model_dump_json()).items() >= json.loads(line).items()
+
+
+@pytest.mark.parametrize(
+    ("verdict", "detail", "fields"),
+    [
+        ("wrong-result", "call 2: input 0 was changed, though", {"kind": "overwrites", "call": 2, "output": ""}),
+        ("wrong-result", "the quantized graph has an SQNR of 3.0 dB", {"kind": "noise", "call": None}),
+        ("lowering-error", "Error: no; it is right only with A and B\nIn your export", {"only_with": ("A", "B")}),
+        ("timeout", "no answer within 5 s while lowering", {"kind": "timed-out", "stage": "lower"}),
+        ("crash", "the process was stopped for using more than 9 MB while running", {"kind": "over-memory"}),
+    ],
+)
+def test_an_older_records_failure_is_read_from_its_text(verdict, detail, fields):
+    assert a_record(verdict=verdict, detail=detail).failure.model_dump(include=set(fields)) == fields
+
+
 def test_format_1_without_the_later_fields_still_opens(capsys):
     report = call(capsys, "report", FORMAT_1.with_name("format_1_models"), "--format", "markdown")
     assert report.status == 0 and "Yes, for these models" in report.out and "against eager's" in report.out

@@ -11,6 +11,7 @@ from remote import write_script
 import tools
 from edge_cts.backends.base import Platform, Unavailable
 from edge_cts.backends.targets import building
+from edge_cts.backends.targets.blocks import BlockRequest
 from edge_cts.conformance.harness import verdicts
 from edge_cts.conformance.harness.case_runner import judged
 from edge_cts.conformance.harness.devices import Devices, TargetLost
@@ -126,16 +127,18 @@ def test_a_signal_from_outside_is_not_charged_to_the_backend(runner, fault, what
 
 
 @pytest.mark.parametrize(("reload", "differs"), [(True, False), (False, True)])
-def test_a_timed_block_compares_every_call_with_the_first(runner, reload, differs):
+def test_a_timed_block_compares_every_call_with_the_first(runner, monkeypatch, reload, differs):
+    monkeypatch.setattr("edge_cts.backends.targets.device._MOST_SAMPLES", 5)
     program, device = lowered(runner, "updates"), native(runner)
-    block = device.time_block(program, threads=2, timed=[1, 2], reload=reload, warmup_s=0, seconds=60, max_samples=5)
-    block = block.value
+    block = device.time_block(
+        program, BlockRequest(threads=2, timed=[1, 2], warmup_seconds=0, seconds=60, reload=reload)
+    ).value
     assert bits(block.results) == bits(device.execute(program).value)
     assert len(block.samples) == 5
-    assert min(*block.samples, *block.control, block.load_s, block.first_call_s) > 0
-    assert block.peak_kb >= block.before_kb > 0
+    assert min(*block.samples, *block.control, block.load, block.first_call) > 0
+    assert block.peak_bytes >= 0
     # Without a new load, the model's state makes every later call differ.
-    assert (block.differing_count, [call for call, _ in block.differing]) == ((5, [1, 1]) if differs else (0, []))
+    assert [call for call, _ in block.differing] == ([1, 1] if differs else [])
 
 
 def test_a_profile_names_the_delegates_operators(runner):

@@ -1,23 +1,28 @@
-"""A block is what one fresh process measures of one program. This is the host's loop; the device runner has a twin."""
+"""Times a block on the host. The device runner has a twin of this loop."""
 
 import contextlib
 import ctypes
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
+from edge_cts.backends.targets.blocks import Block, BlockRequest
 from edge_cts.conformance.harness import stages
-from edge_cts.conformance.harness.latency.process_state import MemoryWatch, Scheduling, heap_padding, settle_allocator
+from edge_cts.conformance.harness.latency.process_state import (
+    MemoryWatch,
+    heap_padding,
+    scheduling_now,
+    settle_allocator,
+)
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.preparation import fresh
 from edge_cts.conformance.harness.stages import Stage
-from edge_cts.reference.judging.expected import Array, Results, Value
+from edge_cts.reference.judging.expected import Array, Value
 
 Calls = Sequence[Sequence[Any]]
 Load = Callable[[], Callable[..., Any]]
@@ -26,44 +31,14 @@ _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 
 
-@dataclass(frozen=True)
-class BlockRequest:
-    threads: int
-    timed: Sequence[int]  # the calls whose times count
-    warmup_seconds: float
-    seconds: float
-    reload: bool = False  # the model has state, so each pass over the calls starts from a new load
-    updates_inputs: bool = False
-
-    @classmethod
-    def of(cls, lowered: Lowered, threads: int, warmup_seconds: float, seconds: float) -> "BlockRequest":
-        """Calls of one shape are timed, or the percentiles would describe a mixture."""
-        (part,) = lowered.parts
-        shapes = [[getattr(value, "shape", None) for value in call] for call in lowered.calls]
-        # A model with state is timed in its steady step, and never in the call that follows a load.
-        first, shape = (1, shapes[-1]) if part.stateful else (0, shapes[0])
-        timed = [call for call in range(first, len(shapes)) if shapes[call] == shape]
-        return cls(threads, timed, warmup_seconds, seconds, part.stateful, bool(part.expectation.updated_inputs))
-
-
-@dataclass(frozen=True)
-class Block:
-    """Times are in seconds."""
-
-    load: float
-    first_call: float
-    samples: list[float]
-    control: list[float]
-    control_name: str
-    scheduling: Scheduling
-    peak_bytes: int | None
-    results: Results = field(default_factory=list)  # of the first pass over the calls
-    differing: list[tuple[int, list[Value]]] = field(default_factory=list)  # later calls that gave something else
-
-    def results_to_judge(self) -> Iterator[Results]:
-        yield self.results
-        for call, values in self.differing:
-            yield [values if index == call else first for index, first in enumerate(self.results)]
+def block_request(lowered: Lowered, threads: int, warmup_seconds: float, seconds: float) -> BlockRequest:
+    """Calls of one shape are timed, or the percentiles would describe a mixture."""
+    (part,) = lowered.parts
+    shapes = [[getattr(value, "shape", None) for value in call] for call in lowered.calls]
+    # A model with state is timed in its steady step, and never in the call that follows a load.
+    first, shape = (1, shapes[-1]) if part.stateful else (0, shapes[0])
+    timed = [call for call in range(first, len(shapes)) if shapes[call] == shape]
+    return BlockRequest(threads, timed, warmup_seconds, seconds, part.stateful, bool(part.expectation.updated_inputs))
 
 
 @contextlib.contextmanager
@@ -119,13 +94,13 @@ def time_block(load: Load, calls: Calls, request: BlockRequest, checked: bool = 
         while clock() < warm_at:
             next(timed_calls)
         samples: list[float] = []
-        before = Scheduling.now()
+        before = scheduling_now()
         deadline = (now := clock()) + request.seconds
         while not samples or (now := clock()) < deadline:
             if now >= control.due:
                 control.run()
             samples.append(next(timed_calls))
-        scheduling = Scheduling.now().since(before)
+        scheduling = scheduling_now().since(before)
         control.run()
     return Block(
         load_seconds, first_call, samples, control.seconds, control.NAME, scheduling, peak_bytes, results, watch.odd()

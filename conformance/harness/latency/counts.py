@@ -1,4 +1,4 @@
-"""What an emulator gives in place of a time: qemu's count of instructions, and the HTP compiler's memory traffic."""
+"""What an emulator gives in place of a time: qemu's count of instructions."""
 
 import hashlib
 import os
@@ -13,18 +13,11 @@ from edge_cts.backends.cache_folder import cache_folder
 
 T = TypeVar("T")
 _SOURCE = Path(__file__).with_name("count.c")
-_TRAFFIC = re.compile(r"^write_total_bytes=(\d+)\nread_total_bytes=(\d+)$", re.MULTILINE)
 _PLUGIN_API = {7: 1, 8: 1, 9: 2, 10: 2}  # by qemu's major version: the oldest that it accepts
 
 
 class CannotCount(Exception):
     """The emulator runs programs, but not the plugin."""
-
-
-def ddr_bytes(lowering_log: str) -> int | None:
-    """What one call reads from and writes to DDR, by the compiler's own plan, summed over the delegates."""
-    summaries = _TRAFFIC.findall(lowering_log)
-    return sum(int(written) + int(read) for written, read in summaries) if summaries else None
 
 
 def count_instructions(emulator: str | Path, run: Callable[[list[str]], T]) -> tuple[T, list[int]]:

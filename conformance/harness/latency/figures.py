@@ -10,7 +10,7 @@ from statistics import median, median_low
 
 import numpy as np
 
-from edge_cts.conformance.harness.latency.blocks import Block
+from edge_cts.backends.targets.blocks import Block
 from edge_cts.reports.slowdowns import UNDISTURBED
 from edge_cts.reports.timings import Blocks
 

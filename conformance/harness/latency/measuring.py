@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from edge_cts.backends.registry import BASELINE_BACKEND
 from edge_cts.backends.targets import protocol
+from edge_cts.backends.targets.blocks import Block, BlockRequest
+from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.attempts import Attempt
 from edge_cts.conformance.harness.case_runner import judged
 from edge_cts.conformance.harness.latency import counts, figures, profiling, timing
-from edge_cts.conformance.harness.latency.blocks import Block, BlockRequest
+from edge_cts.conformance.harness.latency.blocks import block_request
 from edge_cts.conformance.harness.latency.timing import Timing
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.replies import Reply
@@ -22,7 +25,7 @@ from edge_cts.conformance.harness.sources import Address
 from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.records import Record, Verdict
 
-PORTABLE = "portable"
+PORTABLE = BASELINE_BACKEND
 Measurement = tuple[Record, Timing | None]
 
 
@@ -45,7 +48,7 @@ class Effort:
     warmup_seconds: float = 0.02  # in each round, and never less than one pass over the calls
     for_benchmarks: bool = True  # with the adapter's benchmark_options
     profile: bool = False
-    baselines: bool = True  # eager PyTorch is timed too, and `bench` adds portable
+    baselines: bool = True  # eager PyTorch is timed too, and `bench` adds the baseline backend
 
 
 _FOR_CHECK = Effort(6, 6, min_seconds=0.18, max_seconds=3, warmup_seconds=0.01, for_benchmarks=False)
@@ -149,7 +152,7 @@ class _Trial:
     @property
     def request(self) -> BlockRequest:
         seconds = self.effort.min_seconds / self.effort.rounds
-        return BlockRequest.of(self.lowered, self.contender.threads, self.effort.warmup_seconds, seconds)
+        return block_request(self.lowered, self.contender.threads, self.effort.warmup_seconds, seconds)
 
     def eager_series(self) -> _Series:
         def job() -> Block | None:
@@ -159,8 +162,10 @@ class _Trial:
         return _Series(job)
 
     def count(self) -> None:
-        if (traffic := counts.ddr_bytes(self.attempt.log)) is not None:
-            self.counted["ddr_bytes"] = traffic
+        printed = self.process.call(partial(_lowering_counts, self.process.spec, self.attempt.log))
+        self.counted |= printed.value_or({})
+        if not printed.ok:
+            self.notes.append(f"no counts from the lowering: {printed.why}")
         if self.contender.target == HOST:
             return
         device = self.runner.device(self.process, self.contender.target)
@@ -209,13 +214,13 @@ class _Trial:
             size = sum(map(len, self.lowered.program.files.values()))
             metrics |= {"lowering_s": self.lowered.seconds, "program_bytes": size} | self.counted
         if blocks:
-            metrics |= self._figures(eager, self._portable_among(others))
+            metrics |= self._figures(eager, self._baseline_among(others))
             samples = Timing(
                 contender.threads, figures.samples_of(blocks), figures.samples_of(eager.blocks if eager else [])
             )
         return record.model_copy(update={"metrics": metrics, "notes": self.notes, **fields, **self.fields}), samples
 
-    def _figures(self, eager: _Series | None, portable: _Series | None) -> dict[str, float]:
+    def _figures(self, eager: _Series | None, baseline: _Series | None) -> dict[str, float]:
         blocks = self.series.blocks
         metrics, noise = figures.latency(blocks), figures.noise(blocks)
         if eager and eager.blocks:
@@ -225,13 +230,13 @@ class _Trial:
                 noise = f"eager PyTorch: {theirs}"
         elif eager:
             self.notes.append("eager PyTorch failed while it was timed")
-        if portable:
-            metrics |= figures.speedup("portable_speedup", blocks, portable.blocks)
+        if baseline:
+            metrics |= figures.speedup("portable_speedup", blocks, baseline.blocks)
         self.fields |= {"blocks": figures.for_comparison(blocks), "noise": noise}
         return metrics | {"noisy": float(bool(noise))}
 
-    def _portable_among(self, others: "Sequence[_Trial]") -> _Series | None:
-        wanted = dataclasses.replace(self.contender, backend=PORTABLE, precision="fp32")
+    def _baseline_among(self, others: "Sequence[_Trial]") -> _Series | None:
+        wanted = dataclasses.replace(self.contender, backend=BASELINE_BACKEND, precision="fp32")
         found = (each.series for each in others if each.contender == wanted and each is not self)
         return next((series for series in found if series.blocks), None)
 
@@ -239,8 +244,7 @@ class _Trial:
         if self.contender.target == HOST:
             reply = timing.block_on_host(self.process, self.lowered, self.request)
         else:
-            device = self.runner.device(self.process, self.contender.target)
-            reply = timing.block_on_device(device, self.lowered, self.request)
+            reply = self.runner.device(self.process, self.contender.target).time_block(self.lowered, self.request)
         given = reply.value.results_to_judge() if reply.ok else [None]
         return reply.value if all(self._accepts(reply, results) for results in given) else None
 
@@ -253,3 +257,7 @@ class _Trial:
         outcome = attempt.outcome.with_last_line(when)
         self.attempt = dataclasses.replace(attempt, outcome=outcome, cached=self.attempt.cached)
         return False
+
+
+def _lowering_counts(spec: BackendSpec, log: str) -> dict[str, float]:
+    return adapter(spec).lowering_counts(log)

@@ -5,10 +5,11 @@ import ctypes
 import random
 import re
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
+from edge_cts.backends.targets.blocks import Scheduling
 
 _SELF = Path("/proc/self")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -59,23 +60,9 @@ def _status() -> dict[str, int]:
     return {name: int(kilobytes) * 1024 for name, kilobytes in lines}
 
 
-@dataclass(frozen=True)
-class Scheduling:
-    seconds: float = 0.0
-    waited: float = 0.0  # the seconds in which the process could have run, and had no core
-    slices: int = 0  # how often it was put on a core
-
-    @classmethod
-    def now(cls) -> "Scheduling":
-        try:
-            _, waited_ns, slices = (_SELF / "schedstat").read_text().split()
-        except OSError:
-            return cls()
-        return cls(time.perf_counter(), int(waited_ns) / 1e9, int(slices))
-
-    def since(self, start: "Scheduling") -> "Scheduling":
-        return Scheduling(self.seconds - start.seconds, self.waited - start.waited, self.slices - start.slices)
-
-    @property
-    def waiting_share(self) -> float:
-        return min(self.waited / self.seconds, 0.99) if self.seconds else 0.0
+def scheduling_now() -> Scheduling:
+    try:
+        _, waited_ns, slices = (_SELF / "schedstat").read_text().split()
+    except OSError:
+        return Scheduling()
+    return Scheduling(time.perf_counter(), int(waited_ns) / 1e9, int(slices))

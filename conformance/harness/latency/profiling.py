@@ -8,9 +8,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from edge_cts.backends.targets.blocks import BlockRequest
 from edge_cts.backends.targets.protocol import PTE
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
-from edge_cts.conformance.harness.latency.blocks import BlockRequest, using_threads
+from edge_cts.conformance.harness.latency.blocks import using_threads
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.preparation import fresh
 from edge_cts.reports.timings import OperatorTime

@@ -1,4 +1,4 @@
-"""The jobs that time one block in a fresh process: of a program, on the host or a device, or of eager PyTorch."""
+"""The jobs that time one block in a fresh process of the host: of a program, or of eager PyTorch."""
 
 import copy
 import dataclasses
@@ -7,19 +7,15 @@ from functools import partial
 
 import torch
 
+from edge_cts.backends.targets.blocks import Block, BlockRequest
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.backend_process import BackendProcess
-from edge_cts.conformance.harness.devices import DeviceProcess
-from edge_cts.conformance.harness.latency.blocks import Block, BlockRequest, time_block, using_threads
-from edge_cts.conformance.harness.latency.process_state import Scheduling
+from edge_cts.conformance.harness.latency.blocks import time_block, using_threads
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.replies import Reply
 from edge_cts.conformance.harness.sources import Address
 from edge_cts.conformance.harness.stages import Stage
-
-_MOST_SAMPLES = 1_000_000
-_DEVICE_CONTROL = "device runner"
 
 
 @dataclass(frozen=True)
@@ -39,33 +35,6 @@ def block_of_eager(
     process: BackendProcess, address: Address, seed: int, calls: int, request: BlockRequest
 ) -> Reply[Block]:
     return process.call(partial(_time_eager, address, seed, calls, request))
-
-
-def block_on_device(device: DeviceProcess, lowered: Lowered, request: BlockRequest) -> Reply[Block]:
-    reply = device.time_block(
-        lowered,
-        threads=request.threads,
-        timed=request.timed,
-        reload=request.reload,
-        warmup_s=request.warmup_seconds,
-        seconds=request.seconds,
-        max_samples=_MOST_SAMPLES,
-    )
-    if reply.trouble:
-        return reply.holding(reply.trouble)
-    theirs = reply.value
-    block = Block(
-        load=theirs.load_s,
-        first_call=theirs.first_call_s,
-        samples=list(theirs.samples),
-        control=list(theirs.control),
-        control_name=_DEVICE_CONTROL,
-        scheduling=Scheduling(theirs.recorded_s, theirs.waited_s, theirs.slices),
-        peak_bytes=(theirs.peak_kb - theirs.before_kb) * 1024 if theirs.peak_kb else None,
-        results=theirs.results,
-        differing=list(theirs.differing),
-    )
-    return reply.holding(block)
 
 
 def _time_program(spec: BackendSpec, lowered: Lowered, request: BlockRequest) -> Block:

@@ -1,3 +1,0 @@
-from edge_cts.conformance.diagnosis.capture import capture
-
-__all__ = ["capture"]
