@@ -22,10 +22,6 @@ class Symptom:
         error = failed.metrics.get("relative_rms_error", 1.0) if failed.failure.kind is FaultKind.VALUES else 1.0
         return cls(failed.failure, min(error, 1.0))
 
-    @property
-    def what(self) -> tuple[str, ...]:
-        return (self.failure.kind,)
-
     def shown_by(self, other: Outcome | Record) -> bool:
         if other.failure is None or other.failure.signature != self.failure.signature:
             return False

@@ -66,9 +66,5 @@ def written(sketch: Sketch) -> Iterator[Address]:
         yield Address(path.stem, None, str(path))
 
 
-def trouble(reply: Reply[object]) -> str:
-    return reply.why
-
-
 def _probe(probe: Probe[T], address: Address, spec: BackendSpec, precision: str, seed: int) -> T:
     return probe(address.case(), adapter(spec), precision, seed)

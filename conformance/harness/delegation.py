@@ -8,9 +8,9 @@ from edge_cts.backends.base import Node
 from edge_cts.conformance.errors import InvalidCase
 from edge_cts.conformance.harness.preparation import Prepared
 from edge_cts.reference.judging.operators import ACTIVATIONS, MOVEMENT
-from edge_cts.reference.judging.quantized import ends_quantized, is_dequantize, runs_in_integers
+from edge_cts.reference.judging.quantized import ends_quantized, runs_in_integers
 from edge_cts.reference.judging.quantizer import is_constant
-from edge_cts.reference.programs.queries import base_name, is_quantize_or_dequantize
+from edge_cts.reference.programs.queries import base_name, is_dequantize, is_quantize_or_dequantize
 
 # What a decomposition leaves beside the operator proper: copies, and constants for its scalars.
 _INCIDENTAL = MOVEMENT | {"full", "full_like", "scalar_tensor", "arange", "zeros", "ones"}

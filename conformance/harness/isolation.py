@@ -26,7 +26,6 @@ from edge_cts.reports.failures import Ending, Stage
 
 T = TypeVar("T")
 POLL_SECONDS = 0.05
-Job = Callable[[], object]
 JUDGING_PATIENCE = 10  # times the limit on seconds
 
 

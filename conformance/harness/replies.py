@@ -72,22 +72,6 @@ class Reply(Generic[T]):
         assert not isinstance(self.result, Trouble), self.why
         return self.result
 
-    @property
-    def error(self) -> str:
-        return self.why
-
-    @property
-    def error_type(self) -> str:
-        return self.trouble.exception if self.trouble else ""
-
-    @property
-    def death(self) -> bool:
-        return bool(self.trouble and self.trouble.kind.is_death)
-
-    @property
-    def timed_out(self) -> bool:
-        return bool(self.trouble and self.trouble.kind is Ending.TIMED_OUT)
-
     def value_or(self, default: Other) -> T | Other:
         return default if isinstance(self.result, Trouble) else self.result
 

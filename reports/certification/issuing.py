@@ -93,7 +93,7 @@ def _as_run(manifest: Manifest, profiles: Sequence[Profile], run: Run) -> list[P
     ]
 
 
-def _joined(shards: Sequence[tuple[Path, Run]], options: dict[str, Any]) -> Run:
+def _joined(shards: Sequence[tuple[Path, Run]], options: Options) -> Run:
     first_folder, first = shards[0]
     given: dict[str, Path] = {}
     for folder, run in shards:

@@ -69,8 +69,9 @@ def with_program(program, change):
 def test_an_error_reads_as_on_the_host(runner, name, spoil, verdict):
     program = spoil(lowered(runner, name))
     replies = runner.process(BACKEND).execute(program), native(runner).execute(program)
-    host, device = (verdicts.outcome_of_trouble(dataclasses.replace(reply, trace=""), Limits()) for reply in replies)
-    assert (device.verdict, device.detail) == (verdict, host.detail)
+    untraced = (reply.holding(dataclasses.replace(reply.trouble, trace="", raised_at="")) for reply in replies)
+    host, device = (verdicts.outcome_of_trouble(reply, Limits()) for reply in untraced)
+    assert (device.verdict, device.detail, device.failure) == (verdict, host.detail, host.failure)
     assert host.verdict == verdict
     assert ("Missing operator" in device.detail) == (name == "dtypes")
 

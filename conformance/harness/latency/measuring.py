@@ -25,7 +25,6 @@ from edge_cts.conformance.harness.sources import Address
 from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.records import Record, Verdict
 
-PORTABLE = BASELINE_BACKEND
 Measurement = tuple[Record, Timing | None]
 
 
