@@ -10,10 +10,18 @@ from unittest.mock import patch
 import numpy as np
 
 from edge_cts.backends.qnn_sdk import load_sdk
-from edge_cts.reference.emitted.graph import AnyEncoding, ChannelEncoding
+from edge_cts.reference.emitted.graph import (
+    AnyEncoding,
+    Array,
+    ChannelEncoding,
+    Encoding,
+    Graph,
+    Op,
+    OtherEncoding,
+    Tensor,
+)
 from edge_cts.reference.emitted.values import as_read
-from edge_cts.reference.qnn import DataType, Encoding, Graph, Op, OtherEncoding, Tensor
-from edge_cts.reference.qnn.graph import Array
+from edge_cts.reference.qnn import DataType
 
 __all__ = ["capture_graphs", "qualcomm", "source_name"]
 

@@ -9,7 +9,8 @@ import importlib.metadata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from edge_cts.backends.inspection.builders import Builder, installed_builders
+from edge_cts.backends.inspection.builder_inspector import Builder
+from edge_cts.conformance.diagnosis.lowerings import builders_of
 from edge_cts.conformance.diagnosis.passes import installed_passes
 from edge_cts.conformance.harness.adapters import adapter_named
 from edge_cts.conformance.known_defects.expectations import shipped_defects
@@ -47,7 +48,7 @@ def page(records: Sequence[Record]) -> str:
         rows = [_pass_row(owner, name, records) for owner, name in passes if owner == pipeline.name]
         tables[f"{pipeline.title} passes"] = ["Pass", "Reference", "Fired by", "Outside", "Verdict"], rows
     for backend, title in delegates.items():
-        rows = [_builder_row(builder, records) for builder in installed_builders(backend)]
+        rows = [_builder_row(builder, records) for builder in builders_of(adapter_named(backend)).installed()]
         tables[f"{title} builders"] = ["Operator", "Builder", "Reference", "Fired by", "Verdict"], rows
     totals = [_totals(title, *table) for title, table in tables.items()]
     sections = [f"## {title}\n\n{_table(*table)}" for title, table in tables.items()]

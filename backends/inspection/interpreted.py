@@ -2,25 +2,49 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from math import prod
 from typing import Any
 
 import numpy as np
 import torch
-from executorch.exir.delegate import executorch_call_delegate
-from executorch.exir.tensor import dim_order_from_stride
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import GraphModule, Interpreter, Node
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.fx import Node, map_arg
+from torch.utils._pytree import tree_leaves
 
-from edge_cts.backends.xnnpack_partitions import Partition
-from edge_cts.reference import qnn, xnnpack
+from edge_cts.backends.inspection.builder_inspector import BuilderInspector, Call
 from edge_cts.reference.emitted.errors import InvalidGraph, NotInterpretable
-from edge_cts.reference.emitted.graph import Array, Tensor
+from edge_cts.reference.emitted.graph import Array, Graph, Op, Tensor
+from edge_cts.reference.emitted.interpreter import Library
 from edge_cts.reference.emitted.values import Stored
+from edge_cts.reference.programs.running import Instance, as_declared
 
-__all__ = ["InterpretedProgram", "Trace"]
+
+@dataclass(frozen=True)
+class Emission:
+    """What one builder made of one node."""
+
+    call: Call
+    ops: Sequence[Op]
+    results: Sequence[Tensor | None]  # the tensor that stands for each of the node's results
+
+
+@dataclass(frozen=True)
+class Partition:
+    inspector: BuilderInspector
+    graph: Graph
+    emissions: Sequence[Emission] = ()
+
+    @classmethod
+    def of(cls, inspector: BuilderInspector, graph: Graph, calls: Sequence[Call]) -> "Partition":
+        if sum(len(call.emitted) for call in calls) != len(graph.ops):
+            return cls(inspector, graph)  # Something else has changed the graph, so no builder answers for it.
+        tensors: dict[str | None, Tensor] = {tensor.name: tensor for op in graph.ops for tensor in op.outputs}
+        ops, emissions = iter(graph.ops), []
+        for call in calls:
+            results = [tensors.get(name) for name in inspector.result_names(call)]
+            emissions.append(Emission(call, tuple(islice(ops, len(call.emitted))), results))
+        return cls(inspector, graph, emissions)
 
 
 @dataclass
@@ -28,82 +52,50 @@ class Trace:
     """One call of a delegate, as far as it got."""
 
     partition: Partition
-    arguments: list[Any] = field(default_factory=list)  # with their axes in the order of memory
+    arguments: Sequence[Any]  # with their axes in the order of memory
     stored: Stored = field(default_factory=dict)
     misfit: Tensor | None = None  # an input or output that is not what the program passes or expects
 
 
-class InterpretedProgram:
-    """A Runnable. `half` rounds QNN's float32 tensors to float16, and `watch` is shown each call of a delegate."""
+Watch = Callable[[Trace], None]
 
-    def __init__(
-        self,
-        edge: ExportedProgram,
-        partitions: Mapping[bytes, Partition],
-        half: bool = False,
-        watch: Callable[[Trace], None] = lambda trace: None,
-    ) -> None:
-        self.edge, self.partitions, self.half, self.watch = edge, partitions, half, watch
-        self.state = tree_map_only(torch.Tensor, torch.clone, {**edge.state_dict, **edge.constants})
 
-    def __call__(self, *inputs: Any) -> list[Any]:
-        signature, given = self.edge.graph_signature, iter(inputs)
-        # By the name that an output has for it, if the model updates it.
-        held = {
-            spec.target or spec.arg.name: next(given) if spec.kind is InputKind.USER_INPUT else self.state[spec.target]
-            for spec in signature.input_specs
-        }
-        results = _Interpreter(self.edge.graph_module, self).run(*held.values(), enable_io_processing=False)
-        outputs = list(zip(signature.output_specs, tree_map_only(torch.Tensor, torch.clone, results), strict=True))
-        for spec, value in outputs:
-            if spec.kind is not OutputKind.USER_OUTPUT:
-                held[str(spec.target)].copy_(value)
-        return [value for spec, value in outputs if spec.kind is OutputKind.USER_OUTPUT]
+def interpreted(
+    edge: ExportedProgram, partitions: Mapping[bytes, Partition], library: Library, watch: Watch
+) -> Instance:
+    """A Runnable. `watch` is shown each call of a delegate."""
 
-    def call_delegate(self, node: Node, delegate: Any, arguments: Sequence[Any]) -> list[torch.Tensor]:
-        if delegate.processed_bytes not in self.partitions:
+    def evaluate(node: Node, value_of: Callable[[Node], Any]) -> Any:
+        if node.target is not torch.ops.higher_order.executorch_call_delegate:
+            return as_declared(node, value_of)
+        delegate: Any = map_arg(node.args[0], value_of)
+        if delegate.processed_bytes not in partitions:
             raise NotInterpretable(f"the graph of the delegate {delegate.backend_id} was not captured")
-        trace = Trace(self.partitions[delegate.processed_bytes])
-        for source, value in zip(node.args[1:], arguments, strict=True):
-            is_tensor = isinstance(source, Node) and isinstance(value, torch.Tensor)
-            trace.arguments.append(value.permute(_memory_order(source.meta["val"])) if is_tensor else value)  # type: ignore[union-attr]
+        arguments = map_arg(node.args[1:], lambda source: _as_in_memory(source, value_of(source)))
+        trace = Trace(partitions[delegate.processed_bytes], arguments)
         try:
-            return self._run(trace, _expected_results(node))
+            return _run(trace, library, _expected_results(node))
         finally:
-            self.watch(trace)
+            watch(trace)
 
-    def _run(self, trace: Trace, expected: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        graph, is_qnn = trace.partition.graph, trace.partition.op_set == "qnn"
-        tensors = [value for value in trace.arguments if isinstance(value, torch.Tensor)]
-        if len(graph.inputs) != len(tensors):
-            raise NotInterpretable(f"the graph has {len(graph.inputs)} inputs, and is called with {len(tensors)}")
-        arrays = [_as_input(trace, tensor, value, is_qnn) for tensor, value in zip(graph.inputs, tensors, strict=True)]
-        if is_qnn and not (graph.inputs and graph.ops):
-            raise InvalidGraph("QNN takes no graph without inputs or ops")
-        if is_qnn:
-            results = qnn.interpret(graph, arrays, trace.stored, self.half)
-        else:
-            results = xnnpack.interpret(graph, arrays, trace.stored)
-        if len(results) != len(expected):
-            raise NotInterpretable(f"the graph has {len(results)} outputs, and the program reads {len(expected)}")
-        return [_as_output(trace, *each, is_qnn) for each in zip(graph.outputs, results, expected, strict=True)]
+    return Instance(edge, evaluate)
 
 
-class _Interpreter(Interpreter):
-    def __init__(self, module: GraphModule, program: InterpretedProgram) -> None:
-        super().__init__(module)
-        self.extra_traceback, self.program = False, program
+def _run(trace: Trace, library: Library, expected: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    graph = trace.partition.graph
+    tensors = [value for value in trace.arguments if isinstance(value, torch.Tensor)]
+    if len(graph.inputs) != len(tensors):
+        raise NotInterpretable(f"the graph has {len(graph.inputs)} inputs, and is called with {len(tensors)}")
+    arrays = [_as_input(trace, *each) for each in zip(graph.inputs, tensors, strict=True)]
+    trace.partition.inspector.validate(graph)
+    results = library.interpret(graph, arrays, trace.stored)
+    if len(results) != len(expected):
+        raise NotInterpretable(f"the graph has {len(results)} outputs, and the program reads {len(expected)}")
+    return [_as_output(trace, *each) for each in zip(graph.outputs, results, expected, strict=True)]
 
-    def run_node(self, n: Node) -> Any:
-        if n.op == "get_attr" and isinstance(nested := self.fetch_attr(str(n.target)), GraphModule):
-            return lambda *args: _Interpreter(nested, self.program).run(*args, enable_io_processing=False)
-        if n.target is executorch_call_delegate:
-            (delegate, *arguments), _ = self.fetch_args_kwargs_from_env(n)
-            return self.program.call_delegate(n, delegate, arguments)
-        if n.target is torch.ops.higher_order.cond:
-            (condition, then, otherwise, operands), _ = self.fetch_args_kwargs_from_env(n)
-            return (then if condition else otherwise)(*operands)
-        return super().run_node(n)
+
+def _as_in_memory(source: Node, value: Any) -> Any:
+    return value.permute(_memory_order(source.meta["val"])) if isinstance(value, torch.Tensor) else value
 
 
 def _expected_results(node: Node) -> list[torch.Tensor]:
@@ -115,6 +107,8 @@ def _expected_results(node: Node) -> list[torch.Tensor]:
 
 
 def _memory_order(value: torch.Tensor) -> tuple[int, ...]:
+    from executorch.exir.tensor import dim_order_from_stride
+
     return tuple(dim_order_from_stride(value.stride())) if value.numel() != 0 else tuple(range(value.ndim))
 
 
@@ -124,28 +118,26 @@ def _check(trace: Trace, tensor: Tensor, holds: bool, complaint: str) -> None:
         raise InvalidGraph(f"{tensor} {complaint}")
 
 
-def _has_type(tensor: Tensor, dtype: torch.dtype) -> bool:
-    name = "bfloat16" if tensor.dtype is xnnpack.DataType.bf16 else tensor.dtype.storage.name
-    return str(dtype) == f"torch.{name}"
-
-
-def _as_input(trace: Trace, tensor: Tensor, value: torch.Tensor, as_declared: bool) -> Array:
-    """A delegate gets a pointer. XNNPACK is told the shape too, and QNN takes the one that was declared."""
-    _check(trace, tensor, _has_type(tensor, value.dtype), f"is given {value.dtype}")
+def _as_input(trace: Trace, tensor: Tensor, value: torch.Tensor) -> Array:
+    """A delegate gets a pointer. A library that takes shapes as declared is told no more."""
+    inspector = trace.partition.inspector
+    _check(trace, tensor, inspector.dtype_of(tensor) == value.dtype, f"is given {value.dtype}")
     array: Array = (value.float() if value.dtype is torch.bfloat16 else value).detach().numpy()
-    if as_declared and array.size != prod(tensor.shape):
-        raise NotInterpretable(f"{tensor} is given {list(array.shape)}, and the interpreter lacks QNN's dynamic shapes")
-    return array.reshape(tensor.shape) if as_declared else array
+    if inspector.library.declared_shapes and array.size != prod(tensor.shape):
+        raise NotInterpretable(f"{tensor} is given {list(array.shape)}, and the interpreter lacks dynamic shapes")
+    return array.reshape(tensor.shape) if inspector.library.declared_shapes else array
 
 
-def _as_output(trace: Trace, tensor: Tensor, array: Array, expected: torch.Tensor, as_declared: bool) -> torch.Tensor:
-    _check(trace, tensor, _has_type(tensor, expected.dtype), f"is read as {expected.dtype}")
+def _as_output(trace: Trace, tensor: Tensor, array: Array, expected: torch.Tensor) -> torch.Tensor:
+    inspector = trace.partition.inspector
+    _check(trace, tensor, inspector.dtype_of(tensor) == expected.dtype, f"is read as {expected.dtype}")
     order = _memory_order(expected)
     sizes = [expected.shape[axis] for axis in order]
-    if all(isinstance(size, int) for size in sizes) and (as_declared or not sizes) and array.size == prod(sizes):
+    is_static = all(isinstance(size, int) for size in sizes)
+    if inspector.library.declared_shapes and not is_static:
+        raise NotInterpretable("the interpreter lacks dynamic shapes")
+    if (inspector.library.declared_shapes or not sizes) and array.size == prod(sizes):
         array = array.reshape(sizes)
-    elif as_declared and not all(isinstance(size, int) for size in sizes):
-        raise NotInterpretable("the interpreter lacks QNN's dynamic shapes")
     fits = array.ndim == len(sizes) and all(
         not isinstance(size, int) or size == have for size, have in zip(sizes, array.shape, strict=True)
     )

@@ -7,8 +7,9 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from edge_cts.backends.base import Backend
+from edge_cts.backends.inspection.interpreted import Trace
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.diagnosis.lowerings import Agreement, LoweringFinding, interpret_delegates
+from edge_cts.conformance.diagnosis.lowerings import Agreement, capture, interpret_delegates, kernels_among
 from edge_cts.conformance.harness import pipeline, stages
 from edge_cts.conformance.operands import Operand, W, X, case
 
@@ -21,21 +22,16 @@ def name_kernel(model: Case, backend: Backend, precision: str, seed: int) -> str
     None if each is right alone. It belongs in a child process, and costs a lowering for each operator. If that child
     dies while running, the fact `kernel` names the op that was being tried.
     """
-    from edge_cts.backends.edge_graph import operator_name
-    from edge_cts.backends.inspection.builder_audit import operands_of
-    from edge_cts.backends.inspection.interpreted import InterpretedProgram, Trace
-    from edge_cts.conformance.diagnosis.interpretation import capture
+    from edge_cts.backends.inspection.builder_audit import operands_of  # It imports executorch.
 
-    captured, traces = capture([model], backend, precision, seed), list[Trace]()
-    program = InterpretedProgram(captured.edge, captured.partitions, watch=traces.append)
-    pipeline.call_program(program, captured.lowered.calls[:1])
+    captured, traces = capture(model, backend, precision, seed), list[Trace]()
+    pipeline.call_program(captured.program(watch=traces.append), captured.lowered.calls[:1])
     first: dict[str, tuple[str, Case]] = {}
     repeats = []
-    for step, args, kwargs in (each for trace in traces for each in operands_of(trace)):
-        kernel = " or ".join(LoweringFinding(Agreement.AGREES, op_types=tuple(op.type for op in step.ops)).kernels)
-        op = pkgutil.resolve_name(f"torch:ops.{operator_name(step.node)}")
+    for emission, op, args, kwargs in (each for trace in traces for each in operands_of(trace)):
+        kernel = " or ".join(kernels_among([op.type for op in emission.ops], captured.inspector))
         args, kwargs = tree_map_only(torch.Tensor, _operand, (args, kwargs))
-        alone = kernel, case(step.node.name, _first_result, op, *args, **kwargs)
+        alone = kernel, case(emission.call.node.name, _first_result, op, *args, **kwargs)
         if first.setdefault(kernel, alone) is not alone:
             repeats.append(alone)
     # One of each type first, since most faults show in any use of a kernel.
@@ -48,8 +44,8 @@ def name_kernel(model: Case, backend: Backend, precision: str, seed: int) -> str
     return None
 
 
-def _first_result(op: Any, *args: Any, **kwargs: Any) -> Any:
-    result = op(*args, **kwargs)
+def _first_result(op: str, *args: Any, **kwargs: Any) -> Any:
+    result = pkgutil.resolve_name(f"torch:ops.{op}")(*args, **kwargs)
     return result[0] if isinstance(result, tuple) else result
 
 

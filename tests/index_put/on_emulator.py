@@ -9,10 +9,16 @@ from unittest.mock import patch
 import torch
 
 from edge_cts.backends.base import Unavailable
+from edge_cts.backends.qnn_builders import QnnBuilders
 from edge_cts.backends.qnn_capture import capture_graphs, qualcomm, source_name
-from edge_cts.conformance.suites.index_put import comparison
-from edge_cts.conformance.suites.index_put.catalogue import NAMED
+from edge_cts.conformance import test_index_put as subject
+from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.reference.qnn import lower_index_put  # noqa: F401  Named below as a vendor's function.
+
+sys.path.append(str(Path(__file__).parents[1] / "support"))
+from checks import checks, outcome
+
+DECORATED = None  # what @register_node_visitor leaves of a class
 
 
 def __getattr__(name):
@@ -20,7 +26,7 @@ def __getattr__(name):
     if name != "NeverAccumulates":
         raise AttributeError(name)
 
-    real = qualcomm("builders.node_visitor_manager")._node_visitor_dict[comparison.SUBJECT]
+    real = QnnBuilders().registry()[subject.SUBJECT]
 
     class NeverAccumulates(real):
         def define_node(self, node, nodes_to_wrappers):
@@ -57,15 +63,30 @@ def capture_another_model():
     }
 
 
+def checked(name, implementation, **arguments):
+    found = checks("index_put", "--index-put", implementation)
+    return outcome(next(check for check in found if check.row.id.endswith(f"/named/{name}")), **arguments)
+
+
+def on_another_chip(name, implementation):
+    """The outcome, and the chips that it was compiled for."""
+    utils = qualcomm("utils.utils")
+    backend = adapter(BackendSpec("qnn", (("soc", "SM8550"),)))
+    specify = utils.generate_qnn_executorch_compiler_spec
+    with patch.object(utils, specify.__name__, wraps=specify) as spy:
+        found = checked(name, implementation, backend=backend)
+    return found, [call.kwargs["soc_model"].name for call in spy.call_args_list]
+
+
 def with_a_kernel_that_does_not_add():
-    compile_graph = comparison.compile_graph
+    compile_graph = subject.compile_graph
 
     def compile_another(backend, graph, inputs):
         ops = tuple(replace(op, params={}) if op.type == "ScatterNd" else op for op in graph.ops)
         return compile_graph(backend, replace(graph, ops=ops), inputs)
 
-    with patch.object(comparison, "compile_graph", compile_another):
-        return comparison.check_reference_on_emulator(NAMED["accumulate_duplicates"])
+    with patch.object(subject, "compile_graph", compile_another):
+        return checked("accumulate_duplicates", "reference-on-emulator")
 
 
 def observe():
@@ -73,13 +94,17 @@ def observe():
         capture = capture_another_model()
     except Unavailable as error:
         return {"unavailable": str(error)}
+    function, function_chips = on_another_chip("split", "__main__:lower_index_put")
+    builder, builder_chips = on_another_chip("accumulate_duplicates", "IndexPutVisitor")
     outcomes = {
-        "vendor_function": comparison.check_named(NAMED["split"], "__main__:lower_index_put"),
-        "vendor_builder": comparison.check_named(NAMED["accumulate_duplicates"], "__main__:NeverAccumulates"),
-        "real_builder": comparison.check_builder(NAMED["accumulate_duplicates"]),
+        "vendor_function": function,
+        "vendor_builder": checked("accumulate_duplicates", "__main__:NeverAccumulates"),
+        "decorated_builder": checked("rows", "__main__:DECORATED"),
+        "real_builder": builder,
         "wrong_kernel": with_a_kernel_that_does_not_add(),
     }
-    return {"capture": capture} | {name: [outcome.verdict, outcome.detail] for name, outcome in outcomes.items()}
+    verdicts = {name: [each.verdict, each.detail] for name, each in outcomes.items()}
+    return {"capture": capture, "chips": function_chips + builder_chips} | verdicts
 
 
 if __name__ == "__main__":

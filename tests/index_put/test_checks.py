@@ -1,20 +1,30 @@
 """The checks must notice planted faults. Nothing here loads QNN."""
 
-import pickle
 import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from checks import checks, outcome
+from interpreting import Interpreting
 from parameterized import parameterized
 
-from edge_cts.conformance.suites.index_put import STANDARD_FORMS, checks, comparison
+from edge_cts.conformance.suites.index_put import STANDARD_FORMS
 from edge_cts.conformance.suites.index_put.catalogue import NAMED, generate
 from edge_cts.conformance.suites.index_put.forms import Form, Index
-from edge_cts.conformance.suites.index_put.trial import Trial
+from edge_cts.reference.judging.compare import judge
+from edge_cts.reference.judging.expected import Value
 from edge_cts.reference.qnn import Builder, Graph, lower_index_put
 from edge_cts.reference.qnn import index_put as reference
 from edge_cts.reports.records import Verdict
+
+INTERPRETED = {check.row.id: check for check in checks("index_put", "--index-put", "reference")}
+
+
+def checked(name, lower=lower_index_put, seed=0):
+    """With `lower` in the place of the reference. The interpreter needs no adapter, so any will do."""
+    check = INTERPRETED[f"lowerings/index_put/named/{name}"]
+    return outcome(replace(check, rule=replace(check.rule, implementations={"reference": lower})), Interpreting(), seed)
 
 
 def rewriting(op_type, change):
@@ -48,59 +58,64 @@ swaps_columns = rewriting("Concat", lambda op: replace(op, inputs=op.inputs[::-1
     ]
 )
 def test_planted_fault_is_a_wrong_result(_, lower, case, symptom):
-    outcome = comparison.check_function(NAMED[case], lower)
-    assert outcome.verdict is Verdict.WRONG_RESULT
-    assert symptom in outcome.detail.partition("\n")[0]
+    found = checked(case, lower)
+    assert found.verdict is Verdict.WRONG_RESULT
+    assert symptom in found.detail.partition("\n")[0]
 
 
 def test_indices_baked_in_at_lowering_show_in_the_second_call(monkeypatch):
-    _, (first, _) = NAMED["rows"].build()
+    first, _ = NAMED["rows"].exact(0)[0].inputs
     monkeypatch.setattr(reference, "_wrap", lambda builder, *_: builder.static("i", first[2].int().numpy()))
-    assert "differ in call 2" in comparison.check_function(NAMED["rows"], lower_index_put).detail
+    assert "differ in call 2" in checked("rows").detail
+
+
+def test_the_seed_changes_the_data_and_not_the_verdict():
+    first, second = (checked("rows", does_nothing, seed).detail for seed in (0, 1))
+    assert first.startswith("wrong lowering: 8 of 20 elements differ in call 1: [")
+    assert second.startswith("wrong lowering: 8 of 20 elements differ in call 1") and second != first
+    assert checked("int8_accumulate", seed=1).verdict is Verdict.PASS
 
 
 def test_the_reference_passes_and_declines_only_masks():
-    for name, form in NAMED.items():
-        verdict = comparison.check_function(form, lower_index_put).verdict
+    for name in NAMED:
+        verdict = checked(name).verdict
         assert verdict is (Verdict.DECLINED if name.startswith("mask") else Verdict.PASS), name
 
 
 def test_an_op_that_cannot_be_interpreted_earns_no_pass():
-    outcome = comparison.check_function(NAMED["rows"], rewriting("Cast", lambda op: replace(op, type="Mystery")))
-    assert (outcome.verdict, "Mystery" in outcome.detail) == (Verdict.INVALID, True)
+    found = checked("rows", rewriting("Cast", lambda op: replace(op, type="Mystery")))
+    assert (found.verdict, "Mystery" in found.detail) == (Verdict.INVALID, True)
 
 
 def test_a_lowering_must_give_a_graph():
-    with pytest.raises(TypeError, match="not ExportedProgram"):
-        comparison.check_function(NAMED["rows"], lambda program: program)
+    found = checked("rows", lambda program: program)
+    assert (found.verdict, "not ExportedProgram" in found.detail) == (Verdict.LOWERING_ERROR, True)
 
 
 def test_calibrated_bound_admits_rounding_but_not_clipping_or_nan():
-    trial = Trial.calibrated(NAMED["int8_narrow_values"])
-    step = 30 / 255
-    assert trial.difference([np.round(want / step) * np.float32(step) for want in trial.expected]) is None
-    assert trial.difference([want + np.float32(1.1 * step) for want in trial.expected])
-    assert trial.difference([want.clip(-1.5, 1.5) for want in trial.expected])
-    assert trial.difference([want * np.float32("nan") for want in trial.expected])
+    _, expected = NAMED["int8_narrow_values"].calibrated(0)
+    want, step = expected.calls[0][0].value.array, 30 / 255
+    results = np.round(want / step) * step, want + 1.1 * step, want.clip(-1.5, 1.5), want * np.nan
+    wrong = [bool(judge(expected, [[Value(result, "float32")]] * 2).faults) for result in results]
+    assert wrong == [False, True, True, True]
 
 
 def test_a_form_whose_result_is_left_open_is_rejected():
     with pytest.raises(ValueError, match="writes an element twice"):
-        Form((2,), (Index((3,)),), ()).build()
+        Form((2,), (Index((3,)),), ()).exact(0)
 
 
-def test_checks_have_unique_addresses_and_can_be_sent_to_a_child():
-    found = list(checks([]))
-    assert len({(check.id, check.precision, check.implementation) for check in found}) == len(found)
-    assert all(re.fullmatch(r"lowerings/[\w/.-]+", check.id) for check in found)
-    assert all(check.emulated == (check.implementation != "reference") for check in found)
-    assert len(pickle.loads(pickle.dumps(found))) == len(found)
+def test_checks_have_unique_addresses():
+    found = checks("index_put")
+    assert len({check.label for check in found}) == len(found)
+    assert all(re.fullmatch(r"lowerings/[\w/.-]+", check.row.id) for check in found)
+    assert all(check.row.emulated == (check.implementation != "reference") for check in found)
 
 
 def test_a_vendor_gets_the_cases_of_the_real_builder():
-    real = [(check.id, check.level) for check in checks([]) if check.implementation == "IndexPutVisitor"]
-    theirs = list(checks(["not_imported:lower"]))
-    assert [(check.id, check.level) for check in theirs] == real
+    real = [check.row for check in checks("index_put") if check.implementation == "IndexPutVisitor"]
+    theirs = checks("index_put", "--index-put", "not_imported:lower")
+    assert [check.row for check in theirs] == real
     assert {check.implementation for check in theirs} == {"not_imported:lower"}
 
 

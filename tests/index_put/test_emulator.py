@@ -26,11 +26,16 @@ def test_capture_reads_a_model_that_has_no_index_put(seen):
     assert capture["restored"].startswith("executorch.")
 
 
+def test_functions_and_builders_are_compiled_with_the_runs_options(seen):
+    assert seen["chips"] == ["SM8550", "SM8550"]
+
+
 @pytest.mark.parametrize(
     ("name", "verdict", "detail"),
     [
         ("vendor_function", "pass", "$"),
         ("vendor_builder", "wrong-result", "wrong lowering: .* the emulator agrees with the interpreter\n"),
+        ("decorated_builder", "lowering-error", "TypeError: .* is None, not a function or an undecorated"),
         ("real_builder", "pass", "$"),
         ("wrong_kernel", "wrong-result", "wrong kernel: the graph is right in the interpreter"),
     ],

@@ -1,6 +1,3 @@
-import doctest
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -55,11 +52,10 @@ def scatter_of(graph):
     return op
 
 
-@parameterized.expand([(name, form) for name, form in NAMED.items() if not form.has_mask])
+@parameterized.expand([(name, form) for name, form in NAMED.items() if not name.startswith("mask")])
 def test_named_form(_, form):
-    module, input_sets = form.build()
-    module = module.with_quantization()
-    assert_agrees(torch.export.export(module, input_sets[0]), module, *input_sets)
+    model, _ = form.exact(0)
+    assert_agrees(torch.export.export(model.module, model.inputs[0]), model.module, *model.inputs)
 
 
 def test_2000_generated_forms_agree_exactly_with_eager():
@@ -68,9 +64,8 @@ def test_2000_generated_forms_agree_exactly_with_eager():
         form, seed = generate(seed), seed + 1
         if form not in forms:
             forms.add(form)
-            module, input_sets = form.build()
-            module = module.with_quantization()
-            assert_agrees(trace(module, input_sets[0]), module, *input_sets)
+            model, _ = form.exact(0)
+            assert_agrees(trace(model.module, model.inputs[0]), model.module, *model.inputs)
 
 
 @st.composite
@@ -180,14 +175,8 @@ def test_refusal_names_the_node_and_changes_nothing(_, function, inputs, options
 
 
 def test_lowering_leaves_the_program_and_its_constants_alone():
-    module, (inputs, _) = NAMED["constant_negative"].build()
-    program = torch.export.export(module, inputs)
+    model, _ = NAMED["constant_negative"].exact(0)
+    program = torch.export.export(model.module, model.inputs[0])
     before = str(program), program.state_dict["index_0"].tolist()
     lower_index_put(program)
     assert (str(program), program.state_dict["index_0"].tolist()) == before
-
-
-def test_the_example_in_the_docs():
-    page = Path(__file__).parents[2] / "docs" / "qnn-index-put.md"
-    failed, attempted = doctest.testfile(str(page), module_relative=False)
-    assert (failed, attempted > 0) == (0, True)

@@ -33,7 +33,14 @@ def seen(everything):
         ("xnnpack", "subtracts", "differs", "AddVisitor (aten.add.Tensor)", "emits Subtract"),
         ("xnnpack", "raises", "raised", "Sigmoid (aten.sigmoid.default)", "KeyError: 'planted'"),
         ("xnnpack", "undelegated", "undetermined", "None", "nothing was delegated"),
-        ("xnnpack", "portable", "undetermined", "None", "neither XNNPACK's nor QNN's"),
+        ("xnnpack", "portable", "undetermined", "None", "has no builders"),
+        (
+            "xnnpack",
+            "infinity",
+            "differs",
+            "ExpVisitor (aten.exp.default)",
+            "[3] is 1e+30, not inf",
+        ),
         ("qnn", "healthy", "agrees", "None", ""),
         ("qnn", "negates", "differs", "Sigmoid (aten.sigmoid.default)", "emits Sigmoid, ElementWiseNeg"),
         ("qnn", "raises", "raised", "Sigmoid (aten.sigmoid.default)", "KeyError: 'planted'"),
@@ -71,6 +78,14 @@ def test_references_are_of_installed_builders(seen, everything, backend):
 
 def test_a_vendors_function_or_adapter_is_checked(seen):
     assert seen("xnnpack", "vendor") == ["wrong-result", "wrong-result", "declined"]
+
+
+def test_a_vendors_adapter_gets_the_runs_options(seen):
+    assert seen("xnnpack", "option") == ["pass", "wrong-result"]
+
+
+def test_the_seed_reaches_functions_and_builders(seen):
+    assert [first != second for first, second in seen("xnnpack", "seeds")] == [True, True]
 
 
 def test_the_command_prints_both_graphs(seen):

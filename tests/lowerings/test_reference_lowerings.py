@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from checks import checks
 
 from edge_cts.conformance.operands import Dynamic, State, W, X, case
-from edge_cts.conformance.suites.lowerings import REFERENCES, checks
-from edge_cts.conformance.suites.lowerings.cases import BY_NAME, CASES, SMOKE
+from edge_cts.conformance.suites.lowerings import CASES, REFERENCES, SMOKE
 from edge_cts.reference import qnn, xnnpack
 from edge_cts.reference.lowerings import Refused, lower
 
 IMAGE, ROWS = X(2, 4, 7, 6), X(3, 5)
+BY_NAME = {each.id: each for each in CASES}
 NEGATIVE = IMAGE.uniform(-3, -1)
 
 
@@ -109,7 +110,8 @@ def test_references_name_documented_rules():
 
 
 def test_the_reference_and_the_builders_get_the_same_cases():
-    ids = {name: [c.id for c in checks([]) if c.implementation == name] for name in ("reference", "builders")}
-    assert ids["reference"] == ids["builders"] == [check.id for check in checks(["acme:lower"])]
-    assert len(set(ids["builders"])) == 2 * len(CASES)
+    found = (checks("lowerings", "--lowering", name) for name in ("reference", "builders", "acme:lower"))
+    of_reference, of_builders, of_vendor = ([check.row.id for check in each] for each in found)
+    assert of_reference == of_builders == of_vendor
+    assert len(set(of_builders)) == 2 * len(CASES)
     assert set(SMOKE) <= set(BY_NAME)

@@ -12,18 +12,17 @@ import torch
 import torch.nn.functional as F
 
 from edge_cts.backends.base import Unavailable
-from edge_cts.backends.inspection.builders import installed_builders
 from edge_cts.backends.torch_speedups import apply_speedups
-from edge_cts.conformance.diagnosis.interpretation import capture, examine
 from edge_cts.conformance.diagnosis.kernels import name_kernel
-from edge_cts.conformance.diagnosis.lowerings import interpret_delegates
+from edge_cts.conformance.diagnosis.lowerings import capture, examine, interpret_delegates
 from edge_cts.conformance.harness.adapters import adapter_named
 from edge_cts.conformance.operands import W, X, case
-from edge_cts.conformance.suites.lowerings import REFERENCES, judging
+from edge_cts.conformance.suites.lowerings import REFERENCES
 from edge_cts.reference.emitted.graph import Op
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 import faulty_builders as faulty
+from checks import checks, outcome
 
 IMAGE = X(1, 4, 6, 6)
 SMALL = case("small", lambda x, w: (F.conv2d(x, w, padding=1) + x).sigmoid().tanh(), IMAGE, W(4, 4, 3, 3))
@@ -46,26 +45,39 @@ def summary(finding):
     return [finding.status, str(finding.builder), finding.detail, finding.kernels]
 
 
-def with_negated(partition, step, negation):
-    """As if this one builder had emitted a negation after its last op."""
-    last = step.ops[-1]
+def with_one_more_op(partition, emission, op_type, **params):
+    """As if this one builder had emitted another op after its last op."""
+    last = emission.ops[-1]
     inner = dataclasses.replace(last.outputs[0], name="inner")
-    spoiled = (dataclasses.replace(last, outputs=(inner,)), Op(negation, "planted", (inner,), last.outputs))
+    spoiled = (dataclasses.replace(last, outputs=(inner,)), Op(op_type, "planted", (inner,), last.outputs, params))
     ops = tuple(each for op in partition.graph.ops for each in (spoiled if op is last else [op]))
-    new = dataclasses.replace(step, ops=(*step.ops[:-1], *spoiled))
-    steps = [new if each is step else each for each in partition.steps]
-    return dataclasses.replace(partition, graph=dataclasses.replace(partition.graph, ops=ops), steps=steps)
+    new = dataclasses.replace(emission, ops=(*emission.ops[:-1], *spoiled))
+    emissions = [new if each is emission else each for each in partition.emissions]
+    return dataclasses.replace(partition, graph=dataclasses.replace(partition.graph, ops=ops), emissions=emissions)
 
 
 def each_builder_spoiled(backend, precision, negation):
-    captured = capture([MANY], backend, precision, 0)
-    pairs = [["None", str(examine(captured)[0].builder)]]
+    captured = capture(MANY, backend, precision, 0)
+    pairs = [["None", str(examine(captured).builder)]]
     for key, partition in captured.partitions.items():
-        for step in (step for step in partition.steps if step.ops):
-            partitions = {**captured.partitions, key: with_negated(partition, step, negation)}
-            (finding,) = examine(dataclasses.replace(captured, partitions=partitions))
-            pairs.append([str(step.builder), str(finding.builder)])
+        for emission in (emission for emission in partition.emissions if emission.ops):
+            partitions = {**captured.partitions, key: with_one_more_op(partition, emission, negation)}
+            finding = examine(dataclasses.replace(captured, partitions=partitions))
+            pairs.append([str(emission.call.builder), str(finding.builder)])
     return pairs
+
+
+def checked(name, implementation, **arguments):
+    found = checks("lowerings", "--lowering", implementation)
+    return outcome(next(check for check in found if check.row.id == f"lowerings/xnnpack/{name}"), **arguments)
+
+
+def with_an_infinity_made_finite(backend):
+    """The audit's bound is relative to the value, and must not become infinite with it."""
+    captured = capture(case("overflow", torch.exp, X(4).exactly([0, 1, 2, 1000])), backend, "fp32", 0)
+    ((key, partition),) = captured.partitions.items()
+    spoiled = with_one_more_op(partition, partition.emissions[0], "Clamp", output_min=0.0, output_max=1e30)
+    return summary(examine(dataclasses.replace(captured, partitions={key: spoiled})))
 
 
 def command(*arguments):
@@ -105,7 +117,7 @@ def on_xnnpack():
     tiny = case("tiny", F.linear, X(3, 5).normal(0, 1e-5), W(4, 5))
     return {
         "each": each_builder_spoiled(backend, "fp32", "Negate"),
-        "installed": [builder.name for builder in installed_builders("xnnpack")],
+        "installed": [builder.name for builder in backend.inspector().builders.installed()],
         "healthy": summary(interpret_delegates(SMALL, backend, "fp32", 0)),
         "tiny_scales": summary(interpret_delegates(tiny, backend, "int8", 0)),
         "negates": summary(interpret_delegates(SMALL, faulty.XnnpackNegates(), "fp32", 0)),
@@ -116,9 +128,18 @@ def on_xnnpack():
         "kernel": name_kernel(SMALL, faulty.XnnpackWrongTanh(), "fp32", 0),
         "four_bits": [four_bit_weights(by_block) for by_block in (False, True)],
         "vendor": [
-            judging.check_named("elementwise/unary", "xnnpack", "fp32", f"faulty_builders:{name}").verdict
+            checked("elementwise/unary", f"faulty_builders:{name}").verdict
             for name in ("negating", "XnnpackNegates", "QnnNegates")
         ],
+        "option": [
+            checked("elementwise/unary", "faulty_builders:XnnpackNegatesOnRequest", backend=each).verdict
+            for each in (backend, type(backend)({"negate": "yes"}))
+        ],
+        "seeds": [
+            [checked("elementwise/unary", "faulty_builders:negating", seed=seed).detail for seed in (0, 1)],
+            [checked("elementwise/gelu_tanh", "builders", seed=seed).detail for seed in (0, 1)],
+        ],
+        "infinity": with_an_infinity_made_finite(backend),
         "listing": command("lowerings/xnnpack/elementwise/gelu_tanh", "--backend", "xnnpack"),
         "unknown_case": command("lowerings/xnnpack/softmax/lats", "--backend", "xnnpack"),
     }
@@ -128,7 +149,7 @@ def on_qnn():
     backend = adapter_named("qnn")
     return {
         "each": each_builder_spoiled(backend, "fp16", "ElementWiseNeg"),
-        "installed": [builder.name for builder in installed_builders("qnn")],
+        "installed": [builder.name for builder in backend.inspector().builders.installed()],
         "healthy": summary(interpret_delegates(SMALL, backend, "16a4w", 0)),
         "negates": summary(interpret_delegates(SMALL, faulty.QnnNegates(), "fp16", 0)),
         "raises": summary(interpret_delegates(SMALL, faulty.QnnRaises(), "fp16", 0)),

@@ -9,7 +9,6 @@ from checks import checks, outcome
 from pass_faults import CLIP, CONV, culprit, drop_the_last, lower_the_bound, nodes_of, with_fault
 
 from edge_cts.backends.base import Unavailable
-from edge_cts.backends.inspection.builders import installed_builders
 from edge_cts.backends.qnn import QnnBackend
 from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.conformance.diagnosis.passes import installed_passes, trace_passes
@@ -55,7 +54,7 @@ def gather():
         "cleared": trace_passes(CONV, QnnBackend(), "int8", 0).cleared,
         "chips": chips_asked_for("qnn-DecomposeRoll-passes/transforms/decompose_roll/flat", "SM8550"),
         "passes": installed_passes(QnnBackend(), "qnn"),
-        "builders": [builder.op for builder in installed_builders("qnn")],
+        "builders": [builder.op for builder in QnnBackend().inspector().builders.installed()],
     }
 
 

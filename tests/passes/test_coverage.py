@@ -12,7 +12,6 @@ from executorch.backends.xnnpack import _passes
 from executorch.exir.pass_base import ExportPass
 from pass_faults import lower_the_bound, with_fault
 
-from edge_cts.backends.inspection.builders import installed_builders
 from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.conformance import test_transforms as subject
 from edge_cts.conformance.diagnosis.passes import PassStep, PassTrace, installed_passes
@@ -53,7 +52,8 @@ def assert_page_lists(backend, title, passes, builders):
 def test_the_page_lists_every_pass_and_builder_of_xnnpack():
     passes = installed_passes(XnnpackBackend(), "xnnpack")
     assert {("xnnpack", real.__name__) for real in _passes.XNNPACKPassManager(None).passes} < set(passes)
-    assert_page_lists("xnnpack", "XNNPACK", passes, [builder.op for builder in installed_builders("xnnpack")])
+    builders = XnnpackBackend().inspector().builders.installed()
+    assert_page_lists("xnnpack", "XNNPACK", passes, [builder.op for builder in builders])
 
 
 def test_the_page_lists_every_pass_and_builder_of_qnn(qnn):

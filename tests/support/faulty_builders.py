@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 from importlib import import_module
-from unittest.mock import patch
 
 from edge_cts.backends.qnn import QnnBackend
 from edge_cts.backends.qnn_capture import qualcomm
@@ -11,22 +10,22 @@ from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.backends.xnnpack_capture import read_graphs
 
 
-def _replacing(visitors, op, after):
+def _replacing(backend, op, after):
     """The builder of `op`, under its own name, with `after` applied to what it gives."""
-    real = visitors[op]
+    builders = backend.inspector().builders
+    real = builders.registry()[op]
 
     def define_node(self, node, *arguments):
         return after(self, node, real.define_node(self, node, *arguments), *arguments)
 
-    return patch.dict(visitors, {op: type(real.__name__, (real,), {"define_node": define_node})})
+    return builders.replacing({op: type(real.__name__, (real,), {"define_node": define_node})})
 
 
 class XnnpackNegates(XnnpackBackend):
     op = "aten.sigmoid.default"
 
     def lower(self, *arguments):
-        visitors = import_module("executorch.backends.xnnpack.operators.node_visitor")._node_visitor_dict
-        with _replacing(visitors, self.op, self.spoil):
+        with _replacing(self, self.op, self.spoil):
             return super().lower(*arguments)
 
     @staticmethod
@@ -59,7 +58,7 @@ class QnnNegates(QnnBackend):
     op = "aten.sigmoid.default"
 
     def lower(self, *arguments):
-        with _replacing(qualcomm("builders.node_visitor_manager")._node_visitor_dict, self.op, self.spoil):
+        with _replacing(self, self.op, self.spoil):
             return super().lower(*arguments)
 
     @staticmethod
@@ -79,6 +78,11 @@ class QnnNegates(QnnBackend):
 
 class QnnRaises(QnnNegates):
     spoil = staticmethod(XnnpackRaises.spoil)
+
+
+class XnnpackNegatesOnRequest(XnnpackNegates):
+    def lower(self, *arguments):
+        return (XnnpackNegates if self.options.get("negate") else XnnpackBackend).lower(self, *arguments)
 
 
 class XnnpackWrongTanh(XnnpackBackend):

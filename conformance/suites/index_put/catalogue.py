@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from edge_cts.conformance.suites.index_put.forms import Form, Index
-from edge_cts.reference.qnn.graph import Shape
+from edge_cts.reference.emitted.graph import Shape
 
 PAIR, ONE, SCALAR = Index((2,)), Index((1,)), Index(())
 

@@ -1,16 +1,18 @@
 """A form is one way to call index_put. It gives a module, and data on which any misplaced element shows."""
 
-import copy
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 import numpy as np
 import torch
+import torch.ao.quantization.fx._decomposed  # Registers quantize and dequantize.
 
+from edge_cts.conformance.case import Model
+from edge_cts.reference.emitted.graph import Array, Shape
+from edge_cts.reference.judging.expected import Expectation, Value
 from edge_cts.reference.precision import PRECISIONS
-from edge_cts.reference.qnn.graph import Array, Shape
 
 # Data are small multiples of this. They and their sums are exact in fp16, and in the encodings below.
 UNIT = 0.25
@@ -45,26 +47,46 @@ class Form:
         flags = "-acc" * self.accumulate + "-narrow" * self.narrow_values
         return f"x{_spell(self.shape)}-{indices}-v{_spell(self.values)}{flags}"
 
-    @property
-    def has_mask(self) -> bool:
-        return any(index and index.dtype == "bool" for index in self.indices)
+    def exact(self, seed: int) -> tuple[Model, Expectation]:
+        """As a sound quantizer would leave it: at a quantized precision, one encoding holds all the data exactly."""
+        model = self._model(seed)
+        expectation = Expectation.within([[Value.of(model.module(*inputs))] for inputs in model.inputs])
+        vars(model.module)["encoding"] = ENCODINGS.get(self.precision)
+        return model, expectation
 
-    def build(self) -> tuple["IndexPut", list[tuple[torch.Tensor, ...]]]:
-        """The module, and two input sets that differ in their indices as well as their data."""
-        rng = np.random.default_rng(zlib.crc32(str(self).encode()))
+    def calibrated(self, seed: int) -> tuple[Model, Expectation]:
+        """The backend's quantizer picks the encoding, so both calls use the inputs that it calibrates on.
+
+        An element may be off by one step of an encoding that spans x, the values and the result, and by half a step
+        more for each value that is added to it.
+        """
+        model = self._model(seed)
+        x, values, *indices = inputs = model.inputs[0]
+        result = model.module(*inputs)
+        everything = torch.cat([x.flatten(), values.flatten(), result.flatten(), torch.zeros(1)])
+        *_, lowest, highest, _ = ENCODINGS[self.precision]
+        step = (everything.max() - everything.min()) / (highest - lowest)
+        bound = step * (1 + self._writes(model.module, indices) * self.accumulate / 2)
+        return replace(model, inputs=[inputs] * 2), Expectation.within([[Value.of(result)]] * 2, bound.numpy())
+
+    def build(self, rng: np.random.Generator) -> Model:
+        """A case's `build`. Its two calls differ in their indices as well as their data."""
         present = {axis: index for axis, index in enumerate(self.indices) if index}
         constants = {axis: self._draw_index(rng, axis, index) for axis, index in present.items() if index.constant}
         module = IndexPut(self, constants)
         input_sets = []
         for _ in range(2):
             indices = [self._draw_index(rng, axis, index) for axis, index in present.items() if not index.constant]
-            most_writes = int(self.writes(module, indices).max())
+            most_writes = int(self._writes(module, indices).max())
             if most_writes > 1 and not self.accumulate:
                 raise ValueError(f"{self} writes an element twice, and PyTorch leaves the result open")
             input_sets.append((*self._draw_data(rng, max(most_writes, 1)), *indices))
-        return module, input_sets
+        return Model(module, input_sets)
 
-    def writes(self, module: "IndexPut", indices: Any) -> torch.Tensor:
+    def _model(self, seed: int) -> Model:
+        return self.build(np.random.default_rng([zlib.crc32(str(self).encode()), seed]))
+
+    def _writes(self, module: Any, indices: Any) -> torch.Tensor:
         """How often each element is written."""
         zeros = torch.zeros(self.shape)
         counts: torch.Tensor = torch.ops.aten.index_put(zeros, module.index_list(indices), torch.ones(()), True)
@@ -113,14 +135,6 @@ class IndexPut(torch.nn.Module):
     def forward(self, x: torch.Tensor, values: torch.Tensor, *indices: torch.Tensor) -> Any:
         x, values = self._round(x), self._round(values)
         return self._round(torch.ops.aten.index_put.default(x, self.index_list(indices), values, self.form.accumulate))
-
-    def with_quantization(self) -> "IndexPut":
-        """As a sound quantizer would leave it: at a quantized precision, one encoding spans x, values and result."""
-        import torch.ao.quantization.fx._decomposed  # noqa: F401  Registers quantize and dequantize.
-
-        module = copy.deepcopy(self)
-        module.encoding = ENCODINGS.get(self.form.precision)
-        return module
 
     def _round(self, tensor: Any) -> Any:
         if self.encoding is None:

@@ -9,7 +9,9 @@ import torch
 
 from edge_cts.backends.base import Backend, Program
 from edge_cts.backends.qnn_capture import qualcomm
-from edge_cts.reference.qnn import Encoding, Graph, Op, Tensor
+from edge_cts.reference.emitted.graph import Encoding, Graph, Op, Tensor
+
+MAX_RANK = 5
 
 
 def used_inputs(graph: Graph, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
