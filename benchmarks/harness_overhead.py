@@ -12,7 +12,7 @@ import torch.nn.functional as F
 
 from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
-from edge_cts.conformance.harness.latency.blocks import BlockRequest, time_block
+from edge_cts.conformance.harness.latency.blocks import block_request, time_block
 from edge_cts.conformance.harness.latency.figures import median_interval
 from edge_cts.conformance.operands import W, X, case
 
@@ -34,7 +34,7 @@ def main():
         "two-layers", lambda x, a, b: F.linear(F.linear(x, a).relu(), b), X(64, 256), W(1024, 256), W(256, 1024)
     )
     lowered = pipeline.lower([layers], backend, "fp32", seed=0)
-    program, request = backend.load(lowered.program), BlockRequest.of(lowered, 1, 0, SECONDS)
+    program, request = backend.load(lowered.program), block_request(lowered, 1, 0, SECONDS)
     bares, reported, walls = [], [], []
     for pair in range(PAIRS):
         # Each goes first in half of the pairs.

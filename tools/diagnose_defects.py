@@ -19,16 +19,16 @@ from pathlib import Path
 
 from models_of_checks import precision_of
 
-from edge_cts.conformance.checks import Check
 from edge_cts.conformance.diagnosis.culprits import Part, diagnose
 from edge_cts.conformance.diagnosis.trials import Trials
 from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.harness.checks.rules import Check, checks_in
+from edge_cts.conformance.harness.checks.running import run_check
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import select
 from edge_cts.conformance.harness.settings import HOST, Settings
 from edge_cts.conformance.harness.sources import CATALOGUE, Address, cases_in
 from edge_cts.conformance.known_defects.expectations import SHIPPED, KnownDefect, shipped_defects
-from edge_cts.conformance.suites import checks_of, checks_without_option
 from edge_cts.reports.records import Record
 
 CULPRITS = SHIPPED / "culprits.json"
@@ -73,8 +73,9 @@ class Examiner:
 
     def from_check(self, entry: KnownDefect) -> Row | None:
         for check in _checks_of_one_part():
-            if entry.names(check.id, check.backend, check.precision) and check.implementation == entry.implementation:
-                record = self.runner(None).run_check(check)
+            row = check.row
+            if entry.names(row.id, row.backend, row.precision) and check.implementation == entry.implementation:
+                record = run_check(self.runner(None), check)
                 evidence = f"A check of this part alone gives {record.verdict}: {record.headline}"
                 return _row(_part_checked_by(check), evidence, record) if entry.explains(record) else None
         return None
@@ -91,13 +92,13 @@ def models_of(entries: Sequence[KnownDefect]) -> Iterator[tuple[KnownDefect, Add
 
 @cache
 def _checks_of_one_part() -> list[Check]:
-    return [*checks_without_option(), *checks_of("--transforms", ()), *checks_of("--index-put", ())]
+    return [*checks_in("edge_cts.conformance.test_transforms"), *checks_in("edge_cts.conformance.test_index_put")]
 
 
 def _part_checked_by(check: Check) -> str:
-    if check.id.startswith("lowerings/"):
+    if check.row.kind == "lowering":
         return f"{Part.LOWERING} {check.implementation}"
-    return f"{Part.PASS} {check.id.split('/')[2] if check.implementation == 'pipeline' else check.implementation}"
+    return f"{Part.PASS} {check.row.case.real.name}"
 
 
 def _row(culprit: str, evidence: str, record: Record) -> Row:

@@ -1,4 +1,4 @@
-"""The shipped cases. docs/cases.md says how they are made."""
+"""The shipped cases. docs/lookup/cases.md says how they are made."""
 
 import itertools
 from collections.abc import Iterator

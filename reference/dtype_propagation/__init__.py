@@ -1,4 +1,4 @@
-"""Gives the tensors of a TorchScript graph their dtypes. docs/dtype-propagation.md describes it."""
+"""Gives the tensors of a TorchScript graph their dtypes. docs/lookup/dtype-propagation.md describes it."""
 
 from edge_cts.reference.dtype_propagation.analysis import DtypeConflict, propagate_dtypes
 

@@ -1,4 +1,4 @@
-"""Glow's graph fuser, without its defects. docs/glow.md describes it."""
+"""Glow's graph fuser, without its defects. docs/lookup/glow.md describes it."""
 
 from edge_cts.reference.glow.fuser import SUPPORTED_KINDS, Supported, fuse, verify_groups
 from edge_cts.reference.glow.listing import IndexedNode, KindCount, inventory, list_nodes

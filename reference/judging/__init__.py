@@ -1,1 +1,1 @@
-"""What a program should give, within what bound, and whether it did. docs/judging.md explains each rule."""
+"""What a program should give, within what bound, and whether it did. docs/lookup/judging.md explains each rule."""
