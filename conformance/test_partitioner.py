@@ -17,7 +17,7 @@ from torch.fx import Node
 from edge_cts.backends.inspection.partitioner_inspector import Claims
 from edge_cts.conformance.errors import first_line, root_cause
 from edge_cts.conformance.harness import stages
-from edge_cts.conformance.harness.checks.context import Concluded, Context
+from edge_cts.conformance.harness.checks.context import Context
 from edge_cts.conformance.harness.checks.rules import check
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.suites.partitioner.cases import ROWS
@@ -59,9 +59,9 @@ def test_claims_are_the_references_and_run_rightly(case: PartitionCase, factory:
                 raise
             raise RuntimeError(f"over-claim: {over_claim}: {first_line(root_cause(error))}") from error
     if ran.verdict.failed and over_claim:
-        raise Concluded(replace(ran, detail=f"over-claim: {over_claim}: {ran.detail}"))
+        context.end_with(replace(ran, detail=f"over-claim: {over_claim}: {ran.detail}"))
     if ran.verdict.failed or ran.verdict is Verdict.INVALID:
-        raise Concluded(ran)
+        context.end_with(ran)
     context.ops, context.delegated, context.metrics = ran.ops, ran.delegated, ran.metrics
     context.invalid_if(lost is None and "the partitioner was never called")
     context.decline_if(lost)

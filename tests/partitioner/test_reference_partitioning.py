@@ -12,7 +12,7 @@ from torch.fx.passes.utils.fuser_utils import fuse_by_partitions
 from torch.nn import functional as F
 
 from edge_cts.conformance.operands import W, X, case
-from edge_cts.conformance.suites.partitioner.cases import CASES
+from edge_cts.conformance.suites.partitioner.cases import ROWS
 from edge_cts.reference.xnnpack_partitioner import (
     NO_RULE,
     NOT_ENABLED,
@@ -97,15 +97,15 @@ def test_a_node_without_a_shape_is_named():
 
 @parameterized.expand([(op,) for op in RULES])
 def test_the_suite_has_both_sides_of_each_constraint_of(op):
-    own = [case for case in CASES.values() if case.subject == op]
-    refusals = {case.refusal for case in own}
+    own = [row for row in ROWS if row.case.subject == op]
+    refusals = {row.case.refusal for row in own}
     assert {None, *(constraint.reason for constraint in RULES[op].constraints)} <= refusals
     kinds = {"fp32": "fp32", "fp16": "fp32", "int8": "static", "int8-dynamic": "dynamic"}
-    assert {kinds[case.precision] for case in own if case.refusal is None} >= RULES[op].precisions
+    assert {kinds[row.precision] for row in own if row.case.refusal is None} >= RULES[op].precisions
 
 
 def test_the_suite_breaks_each_common_constraint():
-    assert {constraint.reason for constraint in constraints.COMMON} <= {case.refusal for case in CASES.values()}
+    assert {constraint.reason for constraint in constraints.COMMON} <= {row.case.refusal for row in ROWS}
 
 
 def has_cycle(graph, partitions):
