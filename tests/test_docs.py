@@ -19,7 +19,7 @@ from pathlib import Path
 
 import pytest
 import typer
-from commands import edge_cts, records_in
+from commands import records_in
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
@@ -99,6 +99,7 @@ def folder(tmp_path, monkeypatch):
     for block in filter(file_name, blocks("python", "toml")):
         (tmp_path / file_name(block)).write_text(block, encoding="utf-8")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("EDGE_CTS_CACHE", str(tmp_path / "cache"))
     return tmp_path
 
@@ -130,12 +131,9 @@ def test_toml_examples_are_read(folder):
 
 def test_quick_commands_succeed(folder):
     for _, command, *arguments in command_lines("sh"):
-        if command == "run":  # a pytest session of its own
-            done = edge_cts(folder, command, *arguments)
-            assert done.returncode == 0, done.stdout + done.stderr
-        else:
-            done = CliRunner().invoke(app, [command, *arguments], catch_exceptions=False)
-            assert done.exit_code == 0, done.output
+        here = ["--in-process"] if command in ("check", "run") else []  # starting a backend would cost the most
+        done = CliRunner().invoke(app, [command, *arguments, *here], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
     assert records_in(folder / "out")["model"]["verdict"] == "pass"
     assert records_in(folder / "acme")["acme/wide-conv"]["verdict"] == "pass"
 
