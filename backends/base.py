@@ -143,7 +143,7 @@ class Backend(ABC):
     def __init__(self, options: Mapping[str, str] | None = None) -> None:
         self.options = {**self.default_options, **(options or {})}
 
-    def precision(self, name: str) -> Precision:
+    def precision_row(self, name: str) -> Precision:
         return precision_named(name, self.own_precisions)
 
     @property

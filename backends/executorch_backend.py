@@ -93,7 +93,7 @@ class ExecuTorchBackend(Backend):
         """The ATen program that is lowered and, at a quantized precision, its quantize/dequantize graph."""
         program = torch.export.export(module, inputs, dynamic_shapes=dynamic_shapes)
         label_sources(program.graph_module)
-        if not self.precision(precision).quantized:
+        if not self.precision_row(precision).quantized:
             return program, None
         quantized = self._quantized(program, inputs, precision)
         return torch.export.export(copy.deepcopy(quantized), inputs, dynamic_shapes=dynamic_shapes), quantized

@@ -89,7 +89,7 @@ def _assert_function(form: Form, lower: Any, context: Context) -> None:
 
 def _assert_builder(form: Form, context: Context) -> None:
     """ExecuTorch's whole flow: its quantizer, partitioner and passes, and the builder."""
-    quantized = context.backend.precision(context.precision).quantized
+    quantized = context.backend.precision_row(context.precision).quantized
     model, expected = form.calibrated(context.seed) if quantized else form.exact(context.seed)
     program, graphs = _lowered(model, expected, context)
     delegated = any(node.delegated for node in program.nodes if SUBJECT in (node.op, node.source))

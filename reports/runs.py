@@ -39,7 +39,7 @@ class BackendInfo(BaseModel):
     cacheable: bool = False
     catalogue_settings: list[str] = []  # beyond the documented flow; a user's model gets only those that it states
 
-    def precision(self, name: str) -> Precision:
+    def precision_row(self, name: str) -> Precision:
         return precision_named(name, self.own_precisions)
 
 

@@ -133,7 +133,9 @@ def installed_passes(backend: Backend, name: str, seed: int = 0) -> list[tuple[s
         found["edge" if shared else name, seen.name] = None
 
     # A quantized lowering runs the quantizer's passes too.
-    precision = next((name for name in backend.precisions if backend.precision(name).quantized), backend.precisions[0])
+    precision = next(
+        (name for name in backend.precisions if backend.precision_row(name).quantized), backend.precisions[0]
+    )
     model = case("probe", torch.nn.functional.hardtanh, X(3, 4)).model(seed)
     observe_passes(backend, model.module, model.inputs, None, precision, note)
     return list(found)

@@ -78,7 +78,7 @@ def needs_of(spec: BackendSpec, platform: Platform) -> TargetNeeds | None:
 
 
 def arithmetic_of(backend: Backend, precision: str) -> Arithmetic:
-    return Arithmetic.at(backend.precision(precision), backend.allowances)
+    return Arithmetic.at(backend.precision_row(precision), backend.allowances)
 
 
 def _unprepared(spec: BackendSpec) -> Backend:

@@ -59,7 +59,7 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         stages.note(blame="quantizer")
         raise error.__cause__ or error from None
     seconds = time.perf_counter() - started
-    row = backend.precision(precision)
+    row = backend.precision_row(precision)
     if row.quantized and program.quantized is None:
         raise TypeError(f"at {precision}, lower() must give its quantize/dequantize graph as Program.quantized")
     stages.enter(Stage.JUDGE)

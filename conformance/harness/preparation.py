@@ -64,7 +64,7 @@ def at_precision(model: Model, backend: Backend, precision: str) -> Model:
         unwrap_subclasses(model.module)
     # A scale that is rounded makes another model, so one that arrives quantized keeps all that it holds.
     keeps_weights = model.is_users and may_be_quantized(model.module)
-    if keeps_weights and not backend.precision(precision).keeps_float32:
+    if keeps_weights and not backend.precision_row(precision).keeps_float32:
         keeps_weights = _arrives_quantized(export(model), backend, precision)
     held = (lambda tensor: tensor.detach()) if keeps_weights else weight
     for module in model.module.modules():
@@ -81,7 +81,7 @@ def at_precision(model: Model, backend: Backend, precision: str) -> Model:
 
 
 def _module_type(backend: Backend, precision: str) -> torch.dtype:
-    dtype = float_type(backend.precision(precision))
+    dtype = float_type(backend.precision_row(precision))
     return backend.fp16_dtype if dtype == torch.float16 else dtype
 
 
@@ -89,7 +89,7 @@ def _arrives_quantized(program: ExportedProgram, backend: Backend, precision: st
     """Raises if it does, and the precision would quantize or convert it again."""
 
     def takes_as_it_is(precision: str) -> bool:
-        return not backend.precision(precision).quantized and _module_type(backend, precision) == torch.float32
+        return not backend.precision_row(precision).quantized and _module_type(backend, precision) == torch.float32
 
     quantized = has_quantized_operators(program)
     if quantized and not takes_as_it_is(precision):
@@ -117,7 +117,7 @@ def as_checked(case: Case, backend: Backend, precision: str, seed: int) -> tuple
     if not model.other_inputs:
         return model, exported, ""
     rounded = arithmetic_of(backend, precision).rounded
-    added, untried = other_calls(model, exported, rounded, backend.precision(precision).quantized, seed)
+    added, untried = other_calls(model, exported, rounded, backend.precision_row(precision).quantized, seed)
     return dataclasses.replace(model, inputs=[*model.inputs, *added], other_inputs=False), exported, untried
 
 

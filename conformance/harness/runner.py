@@ -73,7 +73,7 @@ class Runner(Processes):
             kind="execution",
             backend=backend,
             precision=precision,
-            own_precision=None if precision in PRECISIONS else process.info.precision(precision),
+            own_precision=None if precision in PRECISIONS else process.info.precision_row(precision),
             target=target,
             backend_options=process.info.options,
             emulated=self.emulated(process, target),

@@ -84,7 +84,7 @@ class Plan:
         cases = self.cases()
         for backend, precision in selection.pairs:
             info = selection.backends[backend]
-            row = info.precision(precision)
+            row = info.precision_row(precision)
             slow = info.slow_to_lower or row.quantized
             targets = selection.targets_of(backend)
             relevant = [each for each in defects if _on_any(each, targets)]

@@ -188,7 +188,7 @@ class SuiteSession:
                 Execution(address, backend, precision, None, target)
                 for address in self.plan.workloads()
                 for backend, precision, target in selection.triples
-                if address.case().applies_to(selection.backends[backend].precision(precision))
+                if address.case().applies_to(selection.backends[backend].precision_row(precision))
             ]
             return [pytest.param(each, id=each.label, marks=pytest.mark.xdist_group("latency")) for each in timed]
         several = len(selection.targets) > 1

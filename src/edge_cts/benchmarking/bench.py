@@ -127,7 +127,7 @@ def _that_apply(
     applying = [
         each
         for each in contenders
-        if address.case().applies_to(runner.process(each.backend).info.precision(each.precision))
+        if address.case().applies_to(runner.process(each.backend).info.precision_row(each.precision))
     ]
     return [*applying, *baselines] if applying else []
 

@@ -70,7 +70,7 @@ def reduce_model(
             ((backend, precision, target),) = request.select(runner).triples
             if address.model:
                 refuse_if_unreadable(runner, backend, address)
-        if not address.case().applies_to(runner.process(backend).info.precision(precision)):
+        if not address.case().applies_to(runner.process(backend).info.precision_row(precision)):
             raise UsageError(f"the case {address.id} is not run at {precision}")
         return Reduction(Trials(runner, backend, precision, target), address, output).run(minutes)
 
@@ -149,7 +149,7 @@ class Reduction:
             f"Seen with {', '.join(map(' '.join, versions.items()))}. {info.emulation_note if info.emulated else ''}",
         ]
         script = standalone.script(
-            failing.sketch, failing.attempt, trials.process.spec, info.options, info.precision(trials.precision)
+            failing.sketch, failing.attempt, trials.process.spec, info.options, info.precision_row(trials.precision)
         )
         file = model_file(failing.sketch, notes, script)
         try:

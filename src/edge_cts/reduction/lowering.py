@@ -40,7 +40,7 @@ def _address_of_check(name: str) -> Address | None:
 def _listing(case: Case, backend: Backend, precision: str, seed: int) -> tuple[str, LoweringFinding]:
     if backend.inspector().builders is None:
         raise UsageError(f"{type(backend).__name__} does not show what it emits: its inspector has no builders")
-    if not case.applies_to(backend.precision(precision)):
+    if not case.applies_to(backend.precision_row(precision)):
         raise UsageError(f"the case {case.id} is not run at {precision}")
     reference = "Reference, for the whole model in floating point:\n"
     reference += reference_listing(case, backend, precision, seed)
