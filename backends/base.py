@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import torch
 
 from edge_cts.backends.inspection.inspector import Inspector
+from edge_cts.backends.recipe import Recipe
 from edge_cts.reference.precision import Allowance, Precision, precision_named
 
 __all__ = [
@@ -85,6 +86,7 @@ class Program:
     # At a quantized precision: the quantize/dequantize graph that was lowered, in its initial state.
     quantized: torch.fx.GraphModule | None = field(default=None, compare=False)
     undefined_state: Sequence[str] = ()  # the module's buffers that start as whatever their memory held
+    flow: str = ""  # how it was made, in words, if not by the adapter's own recipe
 
     @property
     def delegated(self) -> float:
@@ -134,6 +136,7 @@ class Backend(ABC):
     cacheable: ClassVar[bool] = False
     # What `lower` applies to the suite's cases. A user's model gets only those that it states.
     catalogue_settings: ClassVar[frozenset[ExportSetting]] = frozenset()
+    recipe = Recipe()  # of the model in hand
     _stated_settings: frozenset[ExportSetting] | None = None
 
     def __init_subclass__(cls, **arguments: Any) -> None:
@@ -157,13 +160,14 @@ class Backend(ABC):
         return self.catalogue_settings if self._stated_settings is None else self._stated_settings
 
     @contextlib.contextmanager
-    def with_settings(self, stated: frozenset[ExportSetting] | None) -> Iterator[None]:
+    def with_settings(self, stated: frozenset[ExportSetting] | None, recipe: Recipe | None = None) -> Iterator[None]:
         """For the harness to put around `lower`. None stands for the catalogue's."""
-        outer, self._stated_settings = self._stated_settings, stated
+        outer = self._stated_settings, self.recipe
+        self._stated_settings, self.recipe = stated, recipe or Recipe()
         try:
             yield
         finally:
-            self._stated_settings = outer
+            self._stated_settings, self.recipe = outer
 
     def prepare(self) -> None:  # noqa: B027
         """Load what is needed, once a process. Raise Unavailable, or ValueError for a bad option."""

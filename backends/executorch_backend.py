@@ -91,7 +91,7 @@ class ExecuTorchBackend(Backend):
         self, module: torch.nn.Module, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str
     ) -> tuple[ExportedProgram, GraphModule | None]:
         """The ATen program that is lowered and, at a quantized precision, its quantize/dequantize graph."""
-        program = torch.export.export(module, inputs, dynamic_shapes=dynamic_shapes)
+        program = torch.export.export(module, inputs, dynamic_shapes=dynamic_shapes, strict=self.recipe.strict)
         label_sources(program.graph_module)
         if not self.precision_row(precision).quantized:
             return program, None
@@ -150,7 +150,8 @@ class ExecuTorchBackend(Backend):
                 tensor.detach().copy_(initial)
 
         try:
-            self.calibrate_quantization(prepared, tree_map_only(torch.Tensor, torch.clone, inputs), precision)
+            for sample in self.recipe.calibration() if self.recipe.calibration else [inputs]:
+                self.calibrate_quantization(prepared, tree_map_only(torch.Tensor, torch.clone, sample), precision)
         except Exception as error:
             raise GraphCannotRun from error
         # Calibration is a call like any other, and advances the model's state. So does conversion, whose constant

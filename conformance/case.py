@@ -4,7 +4,7 @@ import copy
 import hashlib
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +12,9 @@ import torch
 from torch.export import ExportedProgram
 
 from edge_cts.backends.base import ExportSetting
+from edge_cts.backends.recipe import Recipe
 from edge_cts.conformance.errors import InvalidCase, first_line
+from edge_cts.conformance.task import Task
 from edge_cts.reference.precision import Precision
 
 __all__ = ["Case", "Model"]
@@ -30,6 +32,9 @@ class Model:
     settings: frozenset[ExportSetting] | None = None
     other_inputs: bool = False  # the harness adds calls with the values and sizes that `inputs` leave untried
     origin: ExportedProgram | None = None  # if it came as a program: that alone knows which dimensions go together
+    recipe: Recipe = field(default_factory=Recipe)
+    task: Task | None = None
+    left_out: str = ""  # what of the user's model this is not, which its verdict must say
 
     @property
     def is_users(self) -> bool:

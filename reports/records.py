@@ -100,6 +100,7 @@ class Record(BaseModel):
     known_defect: str | None = None
     cached: bool = False  # the lowering came from the cache; the program was run anew
     worker: str = _optional("")  # xdist's, if it is on another machine
+    flow: str = _optional("")  # how the program was made, if not by the adapter's own recipe
     # Of a timed record.
     notes: list[str] = _optional([])  # why a figure is missing
     noise: str = _optional("")  # why its times should not be relied on

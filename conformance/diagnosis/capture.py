@@ -45,6 +45,6 @@ def capture(case: Case, backend: Backend, precision: str, seed: int) -> Sketch:
         arguments.append(Ref(sources[key].name))
     reader = Reader()
     outputs = reader.read(program.graph_module, arguments)
-    with backend.with_settings(model.settings):
+    with backend.with_settings(model.settings, model.recipe):
         settings = tuple(sorted(map(str, backend.export_settings)))
     return Sketch(tuple(sources.values()), tuple(reader.steps), tuple(outputs), len(model.inputs), settings)

@@ -111,7 +111,7 @@ def trace_passes(
     stages.enter(between_passes)
     error = ""
     try:
-        with backend.with_settings(model.settings):
+        with backend.with_settings(model.settings, model.recipe):
             observe_passes(backend, model.module, model.inputs, model.dynamic_shapes, precision, on_pass, on_start)
     except Exception as failure:
         if isinstance(root_cause(failure), MemoryError) and not (steps and steps[-1].status == "raised"):

@@ -53,7 +53,7 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
     stages.enter(Stage.LOWER, ops=prepared[0].ops)
     started = time.perf_counter()
     try:
-        with backend.with_settings(model.settings):
+        with backend.with_settings(model.settings, model.recipe):
             program = backend.lower(model.module, fresh(model.inputs[0]), model.dynamic_shapes, precision)
     except GraphCannotRun as error:
         stages.note(blame="quantizer")

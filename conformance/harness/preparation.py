@@ -105,7 +105,8 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 @torch.no_grad()
 def export(model: Model) -> ExportedProgram:
-    return torch.export.export(model.module, fresh(model.inputs[0]), dynamic_shapes=model.dynamic_shapes)
+    inputs, shapes = fresh(model.inputs[0]), model.dynamic_shapes
+    return torch.export.export(model.module, inputs, dynamic_shapes=shapes, strict=model.recipe.strict)
 
 
 def as_checked(case: Case, backend: Backend, precision: str, seed: int) -> tuple[Model, ExportedProgram, str]:

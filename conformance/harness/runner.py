@@ -79,6 +79,7 @@ class Runner(Processes):
             emulated=self.emulated(process, target),
             tags=sorted([*address.case().tags, *(tag for tag, holds in found.items() if holds)]),
             command=self.settings.command(repeated, backend, process.info.options, *choice),
+            flow=attempt.lowered.program.flow if attempt.lowered else "",
             cached=attempt.cached,
         )
         self.keep(record, attempt.log, attempt.lowered, attempt.results)

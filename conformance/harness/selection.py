@@ -13,6 +13,7 @@ from edge_cts.conformance.harness.devices import named_target
 from edge_cts.conformance.harness.isolation import Limits
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import HOST, Settings
+from edge_cts.conformance.models.given import Given
 from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reports.runs import BackendInfo, Options, TargetInfo
 
@@ -39,6 +40,7 @@ class Request:
     precisions: Sequence[str]
     targets: Sequence[str]
     settings: Settings
+    given: Given
     results: Path | None = None
     resume: bool = False
 
@@ -66,6 +68,11 @@ def parse_request(
     no_cache: bool = True,
     results: Path | None = None,
     resume: bool = False,
+    program: str | None = None,
+    weights: Sequence[str] | None = None,
+    data: str | None = None,
+    max_loss: float | None = None,
+    imports: Sequence[str] | None = None,
     **_of_one_command: object,
 ) -> Request:
     """Takes all of a command's options by name. A default is for the commands that lack that option."""
@@ -83,7 +90,8 @@ def parse_request(
         use_cache=not no_cache,
         runners=parse_runners(runner, targets),
     )
-    return Request(backends, precisions, targets, settings, results, resume)
+    given = Given(program, tuple(weights or ()), data, max_loss, tuple(imports or ()))
+    return Request(backends, precisions, targets, settings, given, results, resume)
 
 
 def split_commas(values: Iterable[str] | None) -> list[str]:

@@ -40,7 +40,9 @@ class Settings:
 
     def command(self, address: Address, backend: str, options: dict[str, str], *selection: str) -> str:
         """The one command that repeats a case."""
-        usual, *subject = ["check", address.model] if address.model else ["run", "--case", address.id]
+        usual, *subject = (
+            ["check", address.model, *address.given.words()] if address.model else ["run", "--case", address.id]
+        )
         words = ["edge-cts", self.repeated_by or usual, *subject, "--backend", backend, *selection]
         words += [word for key, value in options.items() for word in ("--backend-option", f"{key}={value}")]
         words += ["--cases", address.module] if address.module not in (CATALOGUE, WORKLOADS, None) else []

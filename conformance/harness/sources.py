@@ -4,13 +4,14 @@ import functools
 import importlib
 import sys
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edge_cts.backends.base import ExportSetting
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.errors import UsageError, first_line
 from edge_cts.conformance.models.files import users_case
+from edge_cts.conformance.models.given import Given
 
 CATALOGUE = "edge_cts.conformance.catalogue"
 WORKLOADS = "edge_cts.conformance.catalogue.workloads"
@@ -23,9 +24,10 @@ class Address:
     model: str | None = None  # as given to `check`
     settings: tuple[ExportSetting, ...] = ()  # for that model, beyond those that it states
     in_pieces: bool = False
+    given: Given = field(default_factory=Given)
 
     def case(self) -> Case:
-        case = users_case(self.model, self.settings) if self.model else cases_in(str(self.module))[self.id]
+        case = users_case(self.model, self.settings, self.given) if self.model else cases_in(str(self.module))[self.id]
         return replace(case, in_pieces=True) if self.in_pieces else case
 
 

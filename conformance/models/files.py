@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import sys
-import zipfile
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from importlib.machinery import SourceFileLoader
@@ -17,32 +16,33 @@ from torch.export import ExportedProgram
 from edge_cts.backends.base import ExportSetting
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.errors import UsageError, first_line
+from edge_cts.conformance.models.given import Given
 from edge_cts.conformance.models.hugging_face import load_pretrained
 from edge_cts.conformance.models.inputs import BadInputs, arguments_of, from_module, from_program
-from edge_cts.conformance.models.prequantized import register_quantized_operators
+from edge_cts.conformance.models.pt2_files import read_pt2
 
 HUGGING_FACE = "hf:"
 
 
-def model_case(model: str) -> Case:
+def model_case(model: str, given: Given | None = None) -> Case:
     """Only the name is examined here. The file is code, and is read in a child process."""
-    tags = frozenset({"model"})
+    tags, given = frozenset({"model"}), given or Given()
     if model.startswith(HUGGING_FACE):
-        return Case(model, functools.partial(load_pretrained, model.removeprefix(HUGGING_FACE)), tags=tags)
+        return Case(model, functools.partial(load_pretrained, model.removeprefix(HUGGING_FACE), given), tags=tags)
     path = Path(model)
     if not path.is_file():
         raise UsageError(
             f"{model}: {'is a folder; a Hugging Face one is hf:FOLDER' if path.is_dir() else 'no such file'}"
         )
-    reader = {".py": _read_python, ".pt2": _read_pt2}.get(path.suffix.lower())
+    reader = {".py": _read_python, ".pt2": read_pt2}.get(path.suffix.lower())
     if reader is None:
         raise UsageError(f"{model}: a model is a .pt2 from torch.export.save, a .py with build(), or hf:NAME")
-    return Case(path.stem, functools.partial(reader, path), tags=tags)
+    return Case(path.stem, functools.partial(reader, path, given), tags=tags)
 
 
-def users_case(model: str, settings: Collection[ExportSetting] = ()) -> Case:
+def users_case(model: str, settings: Collection[ExportSetting] = (), given: Given | None = None) -> Case:
     """Lowered by the documented flow, even if the catalogue has it too, but for these settings and its own."""
-    case = model_case(model)
+    case = model_case(model, given)
 
     def build(rng: np.random.Generator) -> Model:
         built = case.build(rng)
@@ -51,7 +51,7 @@ def users_case(model: str, settings: Collection[ExportSetting] = ()) -> Case:
     return replace(case, build=build)
 
 
-def _read_python(path: Path, rng: np.random.Generator) -> Model:
+def _read_python(path: Path, given: Given, rng: np.random.Generator) -> Model:
     def attempt(what: str, action: Callable[[], Any]) -> Any:
         try:
             return action()
@@ -113,18 +113,3 @@ def _describe(value: Any) -> str:
     if isinstance(value, tuple | list):
         return f"({', '.join(type(item).__name__ for item in value[:4])})"
     return type(value).__name__
-
-
-def _read_pt2(path: Path, rng: np.random.Generator) -> Model:
-    if not zipfile.is_zipfile(path):
-        raise UsageError(f"{path}: it is truncated, or was not written by torch.export.save")
-    register_quantized_operators()
-    try:
-        with path.open("rb") as file:
-            program = torch.export.load(file)
-    except Exception as error:
-        raise UsageError(f"{path}: torch.export.load cannot read it, so it is damaged or of another kind") from error
-    try:
-        return replace(from_program(program), settings=frozenset(), other_inputs=True)
-    except BadInputs as error:
-        raise UsageError(f"{path}: {error}") from error

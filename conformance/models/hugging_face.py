@@ -7,13 +7,14 @@ import torch
 
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.errors import UsageError, first_line
+from edge_cts.conformance.models.given import Given
 from edge_cts.conformance.operands import Operand, X
 
 _TOKENS = 32
 _AUDIO_SAMPLES = 16000
 
 
-def load_pretrained(name: str, rng: np.random.Generator) -> Model:
+def load_pretrained(name: str, given: Given, rng: np.random.Generator) -> Model:
     try:
         import transformers
     except ImportError as error:

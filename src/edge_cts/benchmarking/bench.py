@@ -35,7 +35,7 @@ def run_bench(
     # A failure may show only after many calls, so it is `bench` that repeats it.
     settings, console = replace(request.settings, repeated_by="bench"), Console(highlight=False)
     _check_effort(effort, settings.limits.seconds)
-    ids, counts, own_models = split_commas(case), _thread_counts(threads), model_addresses(models)
+    ids, counts, own_models = split_commas(case), _thread_counts(threads), model_addresses(models, request.given)
     addresses = [*own_models, *_workloads(ids, level, by_level=not (models or ids))]
     options: Options = {"models": models, "case": ids, "level": level, "threads": counts, "effort": asdict(effort)}
     with reserved(request) as recording, Runner(settings) as runner:

@@ -38,7 +38,8 @@ def explain(case: Case, backend: Backend, precision: str, seed: int) -> str:
 
     model = at_precision(case.model(seed), backend, precision)
     settings = (model.settings or frozenset()) | {ExportSetting.NO_VERIFIER}
-    with suppress(_Enough), backend.with_settings(settings), inspector.watching(backend, precision, note) as watched:
+    watching = inspector.watching(backend, precision, note)
+    with suppress(_Enough), backend.with_settings(settings, model.recipe), watching as watched:
         backend.lower(model.module, model.inputs[0], model.dynamic_shapes, precision)
     if not seen:
         return f"No explanation: {type(backend).__name__} lowers without the partitioners that its inspector watches."

@@ -23,7 +23,7 @@ from edge_cts.reports.terminal import plain, print_record, print_summary
 
 def check_models(request: Request, models: Sequence[str], threads: int, explains: bool, diagnose: bool) -> int:
     """Gives the exit status."""
-    addresses, settings, console = model_addresses(models), request.settings, Console(highlight=False)
+    addresses, settings, console = model_addresses(models, request.given), request.settings, Console(highlight=False)
     with reserved(request) as recording, Runner(settings) as runner:
         with progress("Starting the backends and reading the models", logged=False):
             selection = request.select(runner)

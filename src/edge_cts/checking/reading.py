@@ -9,16 +9,17 @@ from edge_cts.conformance.harness.fingerprints import file_digest, fingerprints
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.sources import Address
 from edge_cts.conformance.models.files import HUGGING_FACE, model_case
+from edge_cts.conformance.models.given import Given
 from edge_cts.reports.runs import Run
 
 
-def model_addresses(models: Sequence[str]) -> list[Address]:
+def model_addresses(models: Sequence[str], given: Given) -> list[Address]:
     found: dict[str, Address] = {}
     for model in dict.fromkeys(models):
         case_id = model_case(model).id
         if case_id in found:
             raise UsageError(f"{found[case_id].model} and {model} would both have the id {case_id}; check them apart")
-        found[case_id] = Address(case_id, None, model)
+        found[case_id] = Address(case_id, None, model, given=given)
     return list(found.values())
 
 

@@ -10,6 +10,11 @@ _MODELS = "A .pt2, a .py with build(), or hf:NAME. Default: the built-in workloa
 
 def bench(
     models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL...]", help=_MODELS)] = None,
+    program: options.Program = None,
+    weights: options.Weights = None,
+    data: options.Data = None,
+    max_loss: options.MaxLoss = None,
+    imports: options.Imports = None,
     backend: options.Backends = None,
     precision: options.Precisions = None,
     target: options.Targets = None,

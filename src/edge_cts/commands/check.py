@@ -7,6 +7,11 @@ from edge_cts.commands import options
 
 def check(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="A .pt2, a .py with build(), or hf:NAME.")],
+    program: options.Program = None,
+    weights: options.Weights = None,
+    data: options.Data = None,
+    max_loss: options.MaxLoss = None,
+    imports: options.Imports = None,
     backend: options.Backends = None,
     precision: options.Precisions = None,
     target: options.Targets = None,

@@ -25,6 +25,15 @@ Runners = Annotated[
 Resume = Annotated[bool, Option("--resume", help="Continue the interrupted run in --results DIR.")]
 Results = Annotated[Path | None, Option(metavar="DIR", help="Default: a new folder in edge-cts-results/.")]
 SaveFailures = Annotated[Path | None, Option(metavar="DIR", help="Keep each failure's program, inputs, outputs, log.")]
+Program = Annotated[str | None, Option(metavar="FILE.pte", help="Judge this very program against the model.")]
+Weights = Annotated[
+    list[str] | None, Option(metavar="FILE.ptd", help="The weights of --program, if it has them apart.")
+]
+Data = Annotated[str | None, Option(metavar="PATH", help="A folder of images, a text file or an .npz, to evaluate on.")]
+MaxLoss = Annotated[float | None, Option(metavar="LOSS", help="Fail if the metric is worse than float's by more.")]
+Imports = Annotated[
+    list[str] | None, Option("--import", metavar="MODULE|LIBRARY", help="What defines the model's custom operators.")
+]
 AfterPass = Annotated[str | None, Option(metavar="NAME", help="Fold constants with this pass first.")]
 Seed = Annotated[int, Option(min=0, help="Changes the data that the suite makes up.")]
 CaseTimeout = Annotated[float, Option(metavar="SECONDS", help="To lower a model, and again to run it.")]
