@@ -35,6 +35,7 @@ class Model:
     recipe: Recipe = field(default_factory=Recipe)
     task: Task | None = None
     left_out: str = ""  # what of the user's model this is not, which its verdict must say
+    prompt_tokens: int = 0  # of a decoder, whose first call reads so many tokens, and each later call one
 
     @property
     def is_users(self) -> bool:
