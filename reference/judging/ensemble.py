@@ -173,6 +173,8 @@ class _Evaluation:
         share = ran.rounding.of_operands(ran.arguments, floats[0]) if rounds else 0.0
         if rounds and ran.certain_operands and not share and not is_mutating(self.node):
             result.runs *= MEMBERS + 1
+        elif self._shares_weights():
+            result.runs += self._members_at_once()
         else:
             result.runs += [self._member(number, share, noise) for number in range(1, MEMBERS + 1)]
         if self.kink:
@@ -185,6 +187,17 @@ class _Evaluation:
             ran.activation = quantized.Activation(self.node, lambda each: self.values[each].exact, before)
             ran.own_error = ran.activation.noise(exact, ran.rounding.arithmetic)
             disturbances.add_steps(result, ran.activation, ran.own_error, unrounded, noise)
+
+    def _shares_weights(self) -> bool:
+        if self.node.target is not torch.ops.aten.linear.default:
+            return False
+        x, *others = (len(self.values[each].runs) for each in tree_leaves(self.node.args) if isinstance(each, Node))
+        return x > 1 and set(others) == {1} and not self.node.kwargs
+
+    def _members_at_once(self) -> list[Tensor]:
+        """For one token, the time of a linear layer is that of reading its weights."""
+        x = self.node.all_input_nodes[0]
+        return [each.clone() for each in self._run(0, {x: torch.stack(self.values[x].runs[1:])})]
 
     def _member(self, number: int, share: float, noise: disturbances.Noise) -> Any:
         shaken = disturbances.shaken_operands(self.node, self.values, number, share, noise) if share else {}
