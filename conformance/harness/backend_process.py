@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,6 +20,7 @@ from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.preparation import call_module
 from edge_cts.conformance.harness.replies import Reply
 from edge_cts.conformance.harness.sources import Address, cases_in
+from edge_cts.conformance.harness.stored_files import LARGE, StoredFiles
 from edge_cts.conformance.operands import W, X, case
 from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.failures import Ending, Stage
@@ -35,6 +37,7 @@ class BackendProcess:
         self._executor: Executor = InProcess() if in_process else ForkServer()
         self._loaded: set[str] = set()
         self._can_warm_up = not in_process
+        self._programs = tempfile.TemporaryDirectory(prefix="edge-cts-", ignore_cleanup_errors=True)
         self._started_ns = time.time_ns()
         try:
             self.info = self._start(partial(describe, spec), None)
@@ -61,12 +64,13 @@ class BackendProcess:
 
     def lower(self, addresses: Sequence[Address], precision: str, seed: int) -> Reply[Lowered]:
         request = (addresses, self.spec, self.info.model_dump_json(), precision, seed)
-        if self._cache and (stored := self._cache.get(request)):
-            return stored
+        if self._cache and (cached := self._cache.get(request)):
+            return cached
         for module in {address.module for address in addresses if address.module} - self._loaded:
             self._loaded.add(module)
             self._executor.call(partial(_load_cases, module), _STARTUP, None)
-        reply = self.call(partial(_lower, addresses, self.spec, precision, seed, bool(self._cache)), precision)
+        job = partial(_lower, addresses, self.spec, precision, seed, bool(self._cache), self._programs.name)
+        reply = self.call(job, precision)
         trouble = reply.trouble if reply.stage is Stage.PREPARE and len(addresses) == 1 else None
         if trouble and trouble.kind is Ending.RAISED and not trouble.of_the_case:
             # The suite's own code may only have been the first to call a model that cannot run.
@@ -74,8 +78,10 @@ class BackendProcess:
             if eager.trouble and eager.trouble.of_the_case:
                 return eager.holding(eager.trouble)
         files = reply.facts.pop("files", None)
+        if reply.ok and isinstance(stored := reply.value.program.files, StoredFiles):
+            stored.remove_with_this_object()
         # A failure may come of a file that was missing, or of the machine's state, and no entry could name those.
-        if self._cache and files and reply.ok:
+        elif self._cache and files and reply.ok:
             self._cache.put(request, reply, files, self._started_ns)
         return reply
 
@@ -90,6 +96,7 @@ class BackendProcess:
 
     def close(self) -> None:
         self._executor.close()
+        self._programs.cleanup()
 
     def _start(self, job: Callable[[], T], start_method: str | None) -> T:
         reply = _unless_refused(self._executor.call(job, _STARTUP, start_method))
@@ -120,11 +127,16 @@ def _load_cases(module: str) -> None:
     cases_in(module)
 
 
-def _lower(addresses: Sequence[Address], spec: BackendSpec, precision: str, seed: int, for_cache: bool) -> Lowered:
+def _lower(
+    addresses: Sequence[Address], spec: BackendSpec, precision: str, seed: int, for_cache: bool, folder: str
+) -> Lowered:
     lowered = pipeline.lower([address.case() for address in addresses], adapter(spec), precision, seed)
     if for_cache:
         stages.note(files=dependencies.files_used())
-    return lowered
+    if sum(map(len, lowered.program.files.values())) < LARGE:
+        return lowered
+    program = dataclasses.replace(lowered.program, files=StoredFiles(lowered.program.files, folder))
+    return dataclasses.replace(lowered, program=program)
 
 
 def _call_eagerly(address: Address, seed: int) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from edge_cts.conformance.harness.adapters import arithmetic_of
 from edge_cts.conformance.models.other_inputs.calls import other_calls
 from edge_cts.conformance.models.prequantized import has_quantized_operators, may_be_quantized, unwrap_subclasses
 from edge_cts.reference.arithmetic import float_type
-from edge_cts.reference.judging.expected import Expectation, Value
+from edge_cts.reference.judging.expected import Expectation, Results, Value
 from edge_cts.reference.judging.pieces import cut
 from edge_cts.reference.judging.randomness import draws_random_numbers
 from edge_cts.reference.judging.rules import expect
@@ -135,7 +136,25 @@ def prepare(case: Case, backend: Backend, precision: str, seed: int) -> Prepared
     repeats = random or (len(model.inputs) == 1 and not case.in_pieces)
     calls = [*model.inputs, model.inputs[-1]] if repeats else list(model.inputs)
 
-    eager = copy_of(model.module)
+    _free_copies(model)
+    results, updated, updated_state = _run_eagerly(copy_of(model.module), calls)
+    _free_copies(model)
+    flat_calls = [tree_leaves(inputs) for inputs in calls]
+    with stages.judging():
+        expectation = expect(exported, flat_calls, results, updated, arithmetic_of(backend, precision))
+    expectation = dataclasses.replace(expectation, names=names)
+    model = dataclasses.replace(model, inputs=calls)
+    return Prepared(case, model, exported, operators(exported.graph_module), expectation, updated_state, untried)
+
+
+def _free_copies(model: Model) -> None:
+    """A copy of a graph module is a cycle, and a child collects those seldom."""
+    if model.is_users:
+        gc.collect()
+
+
+def _run_eagerly(eager: torch.nn.Module, calls: Sequence[Any]) -> tuple[Results, list[int], list[str]]:
+    """With the positions of the inputs, and the names of the state, that the calls update."""
     state = dict([*eager.named_parameters(), *eager.named_buffers()])
     versions = {name: tensor._version for name, tensor in state.items()}
     given = [fresh(inputs) for inputs in calls]
@@ -144,15 +163,9 @@ def prepare(case: Case, backend: Backend, precision: str, seed: int) -> Prepared
     after = [getattr(value, "_version", None) for value in tree_leaves(given[0])]
     updated = [position for position, version in enumerate(before) if after[position] != version]
     results = [[*values, *updated_values(inputs, updated)] for values, inputs in zip(outputs, given, strict=True)]
-
-    flat_calls = [tree_leaves(inputs) for inputs in calls]
-    with stages.judging():
-        expectation = expect(exported, flat_calls, results, updated, arithmetic_of(backend, precision))
-    expectation = dataclasses.replace(expectation, names=names)
     left = dict([*eager.named_parameters(), *eager.named_buffers()])
     updated_state = [name for name, x in state.items() if x._version != versions[name] or left.get(name, x) is not x]
-    model = dataclasses.replace(model, inputs=calls)
-    return Prepared(case, model, exported, operators(exported.graph_module), expectation, updated_state, untried)
+    return results, updated, updated_state
 
 
 def _in_pieces(model: Model, backend: Backend, precision: str, seed: int) -> tuple[Model, list[str]]:

@@ -30,6 +30,9 @@ from edge_cts.reference.programs.queries import (
 )
 from edge_cts.reference.programs.running import as_function
 
+# Such a one is in float64 only from its first reader to its last, or all would take twice the model's memory.
+_LARGE_WEIGHT = 2**16
+
 
 @dataclass
 class NodeRun:
@@ -59,13 +62,9 @@ class Ensemble:
 
     def __call__(self, inputs: Sequence[Any], watcher: Watcher) -> tuple[list[tuple[Node | None, Values]], Environment]:
         """Each output with its node, and the inputs as the call has left them. Call it inside `in_float64`."""
-        given, starts = iter(inputs), {}
-        for node in self.module.graph.find_nodes(op="placeholder"):
-            if node.name in self.held:
-                starts[node] = self._kept(node, self.held[node.name])
-            else:
-                starts[node] = self._given(node, next(given))
-        return self._run(self.module, starts, watcher), {n: v for n, v in starts.items() if n.name not in self.held}
+        nodes = [node for node in self.module.graph.find_nodes(op="placeholder") if node.name not in self.held]
+        given = {node: self._given(node, value) for node, value in zip(nodes, inputs, strict=True)}
+        return self._run(self.module, given, watcher), given
 
     @cached_property
     def _written_tensors(self) -> set[int]:
@@ -81,6 +80,8 @@ class Ensemble:
         if isinstance(value, GraphModule):
             return Values([as_function(value, evaluate)])
         is_state = id(value) in self._written_tensors
+        if not is_state and isinstance(value, Tensor) and value.numel() > _LARGE_WEIGHT:
+            return Values([widened(value)], _format_of(value))
         if id(value) not in self._state:
             count = MEMBERS + 1 if is_state else 1
             self._state[id(value)] = [tree_map_only(Tensor, widened, value) for _ in range(count)]
@@ -94,9 +95,10 @@ class Ensemble:
         values = dict(starts)
         last_reader = {source: node for node in module.graph.nodes for source in _needed_by(node)}
         for node in module.graph.nodes:
-            if node.op == "get_attr":
-                values[node] = self._kept(node, self._held_by(node))
-            elif node.op.startswith("call_"):
+            for source in _needed_by(node):
+                if source.op in ("placeholder", "get_attr") and source not in values:
+                    values[source] = self._kept(source, self._held_by(source))
+            if node.op.startswith("call_"):
                 after = watcher(node, values)
                 ran = self._run_node(node, values)
                 values[node] = ran.result
