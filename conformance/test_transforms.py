@@ -144,7 +144,7 @@ def _assert_as_exact_as_the_operator(
 def _functional(model: Model, decomposed: bool) -> ExportedProgram:
     program = torch.export.export(model.module, cloned(model.inputs[0]), dynamic_shapes=model.dynamic_shapes)
     if decomposed or any(map(is_mutating, program.graph.nodes)):
-        return program.run_decompositions(None if decomposed else {})
+        program = program.run_decompositions(None if decomposed else {})
     return program
 
 

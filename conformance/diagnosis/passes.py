@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import torch
@@ -41,14 +42,11 @@ class PassStep:
     detail: str = ""
     module: str = ""  # that defines the pass
     in_delegate: bool = False
+    error_after: str = ""  # what evaluating the graph that it left raised
 
     def leaves_error(self, error: str) -> bool:
         """Whether evaluating the graph that it left raised this, which the real lowering raised too."""
         return bool(self.error_after) and error.startswith(self.error_after)
-
-    @property
-    def error_after(self) -> str:
-        return self.detail.partition("the graph after it cannot be evaluated: ")[2]
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,7 @@ def trace_passes(
 
     def on_pass(seen: "Observation") -> None:
         stages.enter(Stage.JUDGE, current_pass=None)
-        steps.append(PassStep(seen.name, *judge.verdict(seen), seen.module, seen.in_delegate))
+        steps.append(judge.step(seen))
         stages.enter(between_passes)
         if until(steps) if until else steps[-1].status in ("changed", "raised"):
             raise Finished
@@ -146,7 +144,8 @@ class _Judge:
         self.latest: tuple[View, Behaviour] | None = None
         self.foreign_metadata: set[str] = set()
 
-    def verdict(self, seen: "Observation") -> tuple[bool, Status, str]:
+    def step(self, seen: "Observation") -> PassStep:
+        step = partial(PassStep, seen.name, module=seen.module, in_delegate=seen.in_delegate)
         # A graph that cannot be evaluated may be the pass's doing or the suite's gap, and must accuse nobody.
         side, fired = "before", True
         try:
@@ -154,11 +153,11 @@ class _Judge:
                 fired = seen.before.snapshot.fingerprint != seen.after.snapshot.fingerprint
                 self._note_metadata(seen.module, seen.before, seen.after)
                 if not fired:
-                    return False, "same", ""
+                    return step(False, "same")
             before = self._behaviour(seen.before)
             if seen.after is None:
                 assert seen.error is not None
-                return True, "raised", first_line(root_cause(seen.error))
+                return step(True, "raised", first_line(root_cause(seen.error)))
             side = "after"
             after = self._behaviour(seen.after)
             found = compare(before, after)
@@ -166,11 +165,13 @@ class _Judge:
             raise
         except Exception as error:
             raised = f"it raised {first_line(root_cause(seen.error))}, but " if seen.error else ""
-            return fired, "undetermined", f"{raised}the graph {side} it cannot be evaluated: {first_line(error)}"
+            detail = f"{raised}the graph {side} it cannot be evaluated: {first_line(error)}"
+            return step(fired, "undetermined", detail, error_after=first_line(error) if side == "after" else "")
         unread = self.foreign_metadata & (seen.before.snapshot.metadata_keys | seen.after.snapshot.metadata_keys)
         if unread and found.status == "changed":
-            return True, "undetermined", f"the metadata {', '.join(sorted(unread))} may explain this: {found.detail}"
-        return True, found.status, found.detail
+            detail = f"the metadata {', '.join(sorted(unread))} may explain this: {found.detail}"
+            return step(True, "undetermined", detail)
+        return step(True, found.status, found.detail)
 
     def _note_metadata(self, module: str, before: "View", after: "View") -> None:
         """A pass may leave part of the meaning in tags that the inspector does not spell out."""

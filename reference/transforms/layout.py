@@ -56,7 +56,6 @@ LAYOUT_OPERATORS: Mapping[int, str] = {
         pixel_shuffle pixel_unshuffle grid_sampler_2d""",
     5: f"{_AT_ANY_RANK} native_group_norm avg_pool3d adaptive_avg_pool3d _adaptive_avg_pool3d grid_sampler_3d",
 }
-XNNPACK_OPERATORS, QNN_OPERATORS = CHANNELS_LAST_OPERATORS, LAYOUT_OPERATORS
 # Elementwise, whether or not torch tags them so.
 _ELEMENTWISE = "hardswish hardsigmoid hardtanh relu6 leaky_relu elu gelu silu where _prelu_kernel"
 _ALONG_AXES = "softmax _softmax log_softmax _log_softmax cat slice slice_copy cumsum flip mean sum amax amin"

@@ -126,6 +126,7 @@ def test_a_graph_that_cannot_be_run_accuses_neither_its_maker_nor_its_next_victi
 
     trace = trace_passes(CLIP, adding(misshape, ExportPass()), "fp32", 0)
     assert [step.name for step in trace.undetermined] == ["misshape", "ExportPass"]
+    assert [bool(step.error_after) for step in trace.undetermined] == [True, False]
     assert trace.first_wrong is None and not trace.cleared
 
 

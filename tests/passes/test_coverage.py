@@ -21,7 +21,7 @@ CHECKS = {each.row.id: each for each in checks("transforms")}
 FIRES = CHECKS["passes/xnnpack/FuseActivationPass/fires/add_hardtanh"]
 OUTSIDE = CHECKS["passes/xnnpack/FuseActivationPass/outside/div"]
 RUNS_AGAIN = CHECKS["passes/qnn/LayoutTransform/fires/repeat"]
-UNRUNNABLE = "the graph after it cannot be evaluated: RuntimeError: bad rank"
+UNRUNNABLE = (True, "undetermined", "", "", False, "RuntimeError: bad rank")
 
 
 @pytest.fixture(scope="module")
@@ -91,9 +91,9 @@ def test_a_new_pass_shows_as_uncovered():
         (FIRES, [(True, "same")], "", "pass"),
         (FIRES, [(False, "same")], "", "declined"),
         (FIRES, [(True, "undetermined")], "", "invalid"),
-        (FIRES, [(True, "undetermined", UNRUNNABLE)], "RuntimeError: bad rank", "lowering-error"),
-        (FIRES, [(True, "undetermined", UNRUNNABLE)], "RuntimeError: something else", "invalid"),
-        (FIRES, [(True, "undetermined", UNRUNNABLE)], "", "invalid"),
+        (FIRES, [UNRUNNABLE], "RuntimeError: bad rank", "lowering-error"),
+        (FIRES, [UNRUNNABLE], "RuntimeError: something else", "invalid"),
+        (FIRES, [UNRUNNABLE], "", "invalid"),
         (FIRES, [(True, "raised")], "", "lowering-error"),
         (OUTSIDE, [(False, "same")], "", "pass"),
         (OUTSIDE, [(True, "changed")], "", "wrong-result"),

@@ -46,6 +46,6 @@ def fewer_channels_first(operators: Mapping[int, str]) -> WorkLeft:
 def layout_copies(program: ExportedProgram) -> int:
     def only_spells_out(node: Node) -> bool:
         producer = operand(operand(node)) if is_getitem(operand(node)) else operand(node)
-        return is_folded(node) and layout.needs_channels_last(producer, layout.QNN_OPERATORS)
+        return is_folded(node) and layout.needs_channels_last(producer, layout.LAYOUT_OPERATORS)
 
     return sum(is_layout_copy(node) and not only_spells_out(node) for node in own_operators(program))

@@ -26,7 +26,7 @@ from edge_cts.conformance.suites.transforms.shared import (
     statistics,
 )
 from edge_cts.reference.transforms.int32 import is_int64, narrow_int64
-from edge_cts.reference.transforms.layout import QNN_OPERATORS, transform_layout
+from edge_cts.reference.transforms.layout import LAYOUT_OPERATORS, transform_layout
 from edge_cts.reference.transforms.linear_convolution import linear_as_conv2d
 from edge_cts.reference.transforms.nodes import calls, is_folded, name_of, operand
 from edge_cts.reference.transforms.quantization_folding import DEQUANTIZES, QUANTIZES, fold_quantization
@@ -187,7 +187,7 @@ PASSES: Table = {
     ],
     Pass(
         "LayoutTransform",
-        Reference("layout", transform_layout, fewer_channels_first(QNN_OPERATORS), in_delegate=True),
+        Reference("layout", transform_layout, fewer_channels_first(LAYOUT_OPERATORS), in_delegate=True),
         runs_again=True,
     ): [
         Noted(case("fires/residual", lambda x, w: F.conv2d(x, w, padding=1) + x, IMAGE, KERNEL), at="fp16 int8"),

@@ -89,4 +89,5 @@ class Pipeline:
             notes |= {"flow": reference.flow, "in_delegate": self.in_delegate or reference.in_delegate}
         else:
             raise ValueError(f"{real.name} has no reference, so its case {name} belongs under fires/ or outside/")
-        return PassCase(real=real, **notes | {"case": dataclasses.replace(noted.case, id=id)})
+        notes["case"] = dataclasses.replace(noted.case, id=id)
+        return PassCase(real=real, **notes)

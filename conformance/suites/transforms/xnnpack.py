@@ -35,7 +35,7 @@ from edge_cts.reference.transforms.clones import remove_clones
 from edge_cts.reference.transforms.concatenation import CONCATENATIONS, MAX_OPERANDS, split_concatenations
 from edge_cts.reference.transforms.conv1d import conv1d_as_conv2d
 from edge_cts.reference.transforms.encodings import dequantized_from, quantizes_to
-from edge_cts.reference.transforms.layout import XNNPACK_OPERATORS, propagate_channels_last
+from edge_cts.reference.transforms.layout import CHANNELS_LAST_OPERATORS, propagate_channels_last
 from edge_cts.reference.transforms.linear import recognize_linear
 from edge_cts.reference.transforms.nodes import CONVOLUTIONS, arguments, calls, is_folded, operand, rank, traced
 from edge_cts.reference.transforms.prelu import reshape_prelu
@@ -317,7 +317,7 @@ PASSES: Table = {
     ],
     Pass(
         "ChannelsLastTaggedReshapePass",
-        Reference("channels_last", propagate_channels_last, fewer_channels_first(XNNPACK_OPERATORS)),
+        Reference("channels_last", propagate_channels_last, fewer_channels_first(CHANNELS_LAST_OPERATORS)),
     ): [
         Noted(case("fires/conv", F.conv2d, IMAGE, KERNEL), at="fp32 int8 int8-dynamic"),
         case("fires/residual", lambda x, w: F.conv2d(x, w, padding=1) + x, IMAGE, KERNEL),
