@@ -10,6 +10,7 @@ The id of a case, as the table has it, says what is expected:
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch.export import ExportedProgram
 
@@ -81,7 +82,8 @@ class Pipeline:
                 yield self._placed(real, each if isinstance(each, Noted) else Noted(each))
 
     def _placed(self, real: Pass, noted: Noted) -> PassCase:
-        name, notes = noted.case.id, vars(noted) | {"at": noted.at or real.at or self.at}
+        name = noted.case.id
+        notes: dict[str, Any] = {**vars(noted), "at": noted.at or real.at or self.at}
         if name.startswith(("fires/", "outside/")):
             id, notes["expects"] = f"passes/{self.name}/{real.name}/{name}", name.partition("/")[0]
         elif reference := real.reference:
