@@ -93,7 +93,7 @@ class Inputs {
         order.push_back(reader.get<uint8_t>());
       }
       sent = reader.take(reader.get<uint64_t>());
-      data.resize(sent.size() + 64);  // XNNPACK may read a little past the end
+      data.resize(sent.size() + 64);  // kernels may read a little past the end
       impl.emplace(type, sizes.size(), sizes.data(), data.data(), order.data(), strides.data());
       if (impl->nbytes() != sent.size()) throw Refusal("an input's data does not fit its shape");
       return Tensor(&*impl);
