@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import torch
 
-from edge_cts.backends.base import Backend
+from edge_cts.backends.base import Backend, GraphCannotRun
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.errors import first_line, root_cause
 from edge_cts.conformance.harness import stages
@@ -112,10 +112,11 @@ def trace_passes(
         with backend.with_settings(model.settings):
             observe_passes(backend, model.module, model.inputs, model.dynamic_shapes, precision, on_pass, on_start)
     except Exception as failure:
-        if isinstance(root_cause(failure), MemoryError) and not (steps and steps[-1].status == "raised"):
+        cause = root_cause(failure.__cause__ or failure if isinstance(failure, GraphCannotRun) else failure)
+        if isinstance(cause, MemoryError) and not (steps and steps[-1].status == "raised"):
             stages.enter(Stage.JUDGE)
             raise
-        error = "" if steps and steps[-1].status == "raised" else first_line(root_cause(failure))
+        error = "" if steps and steps[-1].status == "raised" else first_line(cause)
     stages.enter(Stage.JUDGE)
     return PassTrace(steps, error)
 
