@@ -36,12 +36,10 @@ def chain(names: Sequence[str], shape: Shape = _IMAGE, form: str = "contiguous",
             x = LAYERS[name].function(x, *own)
         return x
 
-    variant = ("" if shape == _IMAGE or len(names) == 1 else f"-rank{len(shape)}") + (
-        "" if form == "contiguous" else f"-{form}"
-    )
-    yield dataclasses.replace(
-        case(f"chain/{'+'.join(names)}{variant}", run, FORMS[form](X(*shape)), weights), core=core
-    )
+    rank = "" if shape == _IMAGE or len(names) == 1 else f"-rank{len(shape)}"
+    variant = "" if form == "contiguous" else f"-{form}"
+    made = case(f"chain/{'+'.join(names)}{rank}{variant}", run, FORMS[form](X(*shape)), weights)
+    yield dataclasses.replace(made, core=core)
 
 
 def _standard() -> Iterator[Case]:

@@ -55,12 +55,10 @@ def _convolution(
     # Export ties the channels to the weight, and will not let a dynamic size shrink to one element.
     if form in (FORMS["dynamic1"], FORMS["dynamic2"]):
         legal &= bool(batch) and size[-1] >= reach[-1] + stride[-1]
+    if not legal:
+        return None
     x = form(values(X(*batch, inputs, *size)))
-    return (
-        call(function, x, weight(W(*shape)), bias(W(outputs)) if bias else None, groups=count, **options)
-        if legal
-        else None
-    )
+    return call(function, x, weight(W(*shape)), bias(W(outputs)) if bias else None, groups=count, **options)
 
 
 def cases() -> Iterator[Case]:

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.catalogue.inputs import USUAL
-from edge_cts.conformance.catalogue.statistics import running
+from edge_cts.conformance.catalogue.inputs import USUAL, running
 from edge_cts.conformance.operands import Dynamic, W, X, case
 
 aten = torch.ops.aten

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.catalogue.inputs import (
     FORMS,
+    INPUT_FIRST,
     INTEGER_DTYPES,
     LAYOUTS,
     ROLES,
@@ -110,10 +111,8 @@ def _arithmetic() -> Iterator[Case]:
     for name in ("add", "sub", "mul", "div", "maximum", "minimum"):
         function = getattr(torch, name)
         make = functools.partial(_binary, function, divides=name == "div")
-        roles = dict(reversed(ROLES.items()))
-        yield from family(
-            name, make, pairs=name in ("add", "div"), shapes=broadcasts, first=roles, second=roles, form=FORMS
-        )
+        roles: dict[str, Any] = {"first": INPUT_FIRST, "second": INPUT_FIRST}
+        yield from family(name, make, pairs=name in ("add", "div"), shapes=broadcasts, **roles, form=FORMS)
         divisor = _away_from_zero(X(*USUAL))
         yield case(f"{name}/both_channels_last", function, channels_last(X(*USUAL)), channels_last(divisor))
         yield case(f"{name}/second_channels_last", function, X(*USUAL), channels_last(divisor))
@@ -128,16 +127,9 @@ def _arithmetic() -> Iterator[Case]:
         yield case(f"{name}/values_large", function, VALUES["large"](X(67)), VALUES["offset"](X(67)))
         yield case(f"{name}/mixed_ranges", function, X(67).uniform(0, 100), X(67).uniform(0.5, 1))
         for dtype in (torch.int64, torch.int32, torch.int8, torch.float64, torch.float16, torch.bfloat16):
-            yield case(
-                f"{name}/dtype_{label(dtype)}", function, cast(X(3, 5), dtype), X(3, 5).among(1, 2, -3, 7).of(dtype)
-            )
-            yield case(
-                f"{name}/float_with_{label(dtype)}",
-                function,
-                X(3, 5),
-                X(5).among(1, 2, -3, 7).of(dtype),
-                tags=["float32"],
-            )
+            matrix, row = (X(*shape).among(1, 2, -3, 7).of(dtype) for shape in ((3, 5), (5,)))
+            yield case(f"{name}/dtype_{label(dtype)}", function, cast(X(3, 5), dtype), matrix)
+            yield case(f"{name}/float_with_{label(dtype)}", function, X(3, 5), row, tags=["float32"])
     for name in ("add", "sub", "rsub", "mul", "div"):
         for scalar in (2, -0.3, 1):
             yield case(f"{name}/scalar_{label(scalar)}", getattr(torch, name), X(*USUAL), scalar)

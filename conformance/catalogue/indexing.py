@@ -8,12 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.catalogue.inputs import LAYOUTS, ROLES, USUAL
+from edge_cts.conformance.catalogue.inputs import INPUT_FIRST, LAYOUTS, ROLES, USUAL
 from edge_cts.conformance.catalogue.variation import call, family, label
 from edge_cts.conformance.operands import Operand, W, X, case
 
 aten = torch.ops.aten
-_INPUT_FIRST = dict(reversed(ROLES.items()))
 
 
 def at(*positions: int, dtype: torch.dtype = torch.int64) -> Operand:
@@ -55,7 +54,7 @@ def cases() -> Iterator[Case]:
     }
     for name, indices in reads.items():
         yield case(f"index/{name}", aten.index.Tensor, X(*USUAL), indices)
-    along: dict[str, Any] = {"dim": [1, 0, -1], "index": _INPUT_FIRST, "form": LAYOUTS}
+    along: dict[str, Any] = {"dim": [1, 0, -1], "index": INPUT_FIRST, "form": LAYOUTS}
     yield from family(
         "index_select",
         lambda dim, index, form: call(torch.index_select, form(X(*USUAL)), dim, index(at(1, 0, 1))),
@@ -73,21 +72,12 @@ def cases() -> Iterator[Case]:
         yield case(f"scatter/value-dim_{label(dim)}", torch.scatter, X(4, 5), dim, repeated, 1.5)
         yield case(f"scatter_add/dim_{label(dim)}", torch.scatter_add, X(4, 5), dim, repeated, X(3, 4))
         yield case(f"select_scatter/dim_{label(dim)}", torch.select_scatter, X(4, 4), X(4), dim, -2)
-        yield case(f"slice_scatter/dim_{label(dim)}", torch.slice_scatter, X(6, 6), X(*(2, 6)[:: dim or 1]), dim, 1, 3)
-        yield case(
-            f"slice_scatter/step-dim_{label(dim)}",
-            torch.slice_scatter,
-            X(6, 6),
-            X(*(3, 6)[:: dim or 1]),
-            dim,
-            -5,
-            None,
-            2,
-        )
-        yield case(f"index_copy/dim_{label(dim)}", torch.index_copy, X(4, 4), dim, at(3, 0), X(*(2, 4)[:: dim or 1]))
-        yield case(
-            f"index_add/dim_{label(dim)}", torch.index_add, X(4, 4), dim, at(3, 3), X(*(2, 4)[:: dim or 1]), alpha=2
-        )
+        two, three = (X(count, 6) if dim == 0 else X(6, count) for count in (2, 3))
+        yield case(f"slice_scatter/dim_{label(dim)}", torch.slice_scatter, X(6, 6), two, dim, 1, 3)
+        yield case(f"slice_scatter/step-dim_{label(dim)}", torch.slice_scatter, X(6, 6), three, dim, -5, None, 2)
+        source = X(2, 4) if dim == 0 else X(4, 2)
+        yield case(f"index_copy/dim_{label(dim)}", torch.index_copy, X(4, 4), dim, at(3, 0), source)
+        yield case(f"index_add/dim_{label(dim)}", torch.index_add, X(4, 4), dim, at(3, 3), source, alpha=2)
     yield from family(
         "scatter_reduce",
         lambda **options: call(torch.scatter_reduce, X(4, 5), 0, X(3, 5).integers(0, 4), X(3, 5), **options),

@@ -50,6 +50,11 @@ def cast(x: Operand, dtype: torch.dtype) -> Operand:
     return x.integers(-9 if dtype.is_signed else 0, 10, dtype)
 
 
+def running(x: Operand) -> Operand:
+    """A batch norm's statistic, in a buffer as real models hold it. The role "buffer" would make the case stateful."""
+    return dataclasses.replace(x, role="statistic")
+
+
 def nonfinite(x: Operand) -> Operand:
     return x.among(math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.5, 0.25, 2.0, -3.0).tagged("nonfinite")
 
@@ -63,6 +68,7 @@ LAYOUTS: dict[str, Change] = {"contiguous": same, "channels_last": channels_last
 BATCH_FORMS: dict[str, Change] = {**LAYOUTS, "dynamic1": dynamic(0)}
 FORMS: dict[str, Change] = {**BATCH_FORMS, "dynamic2": dynamic(0, -1)}
 ROLES: dict[str, Change] = {"constant": Operand.as_constant, "input": Operand.as_input}
+INPUT_FIRST = dict(reversed(ROLES.items()))
 VALUES: dict[str, Change] = {
     "normal": same,
     "zeros": lambda x: x.among(0.0).tagged("unquantized"),

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edge_cts.conformance.catalogue.statistics import running
+from edge_cts.conformance.catalogue.inputs import running
 from edge_cts.conformance.operands import Operand, W, X
 
 Shape = tuple[int, ...]

@@ -8,11 +8,10 @@ import torch
 import torch.nn.functional as F
 
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.catalogue.inputs import BATCH_FORMS, FORMS, ROLES, Change, dynamic, values
+from edge_cts.conformance.catalogue.inputs import BATCH_FORMS, FORMS, INPUT_FIRST, ROLES, Change, dynamic, values
 from edge_cts.conformance.catalogue.variation import OMITTED, Call, call, family
 from edge_cts.conformance.operands import W, X, case
 
-_INPUT_FIRST = dict(reversed(ROLES.items()))
 _LEADING = [(3,), (), (1,), (2, 3), (2, 3, 4), (2, 1, 3, 2), (2, 1, 2, 1, 2), (2, 1, 2, 1, 2, 1), (0,)]
 _BIAS_SHAPES = {
     "vector": "n",
@@ -46,13 +45,11 @@ def _linear(
 
 
 def _addmm(bias: str, first: Change, second: Change, bias_role: Change, size: Any, **scalars: Any) -> Call | None:
+    if not _has_input(first, second, bias_role):
+        return None
     m, k, n = size
     added = bias_role(X(*({"m": m, "n": n, "1": 1}[letter] for letter in bias)))
-    return (
-        call(torch.addmm, added, first(X(m, k)), second(X(k, n)), **scalars)
-        if _has_input(first, second, bias_role)
-        else None
-    )
+    return call(torch.addmm, added, first(X(m, k)), second(X(k, n)), **scalars)
 
 
 def _product(function: Any, shapes: Any, first: Change, second: Change, form: Change) -> Call | None:
@@ -107,14 +104,14 @@ def cases() -> Iterator[Case]:
         "addmm",
         _addmm,
         bias=_BIAS_SHAPES,
-        first=_INPUT_FIRST,
+        first=INPUT_FIRST,
         second=ROLES,
         bias_role=ROLES,
         size=[(3, 5, 4), (4, 4, 4)],
         alpha=[OMITTED, 2, -0.5],
         beta=[OMITTED, 3, 0],
     )
-    roles: dict[str, Any] = {"first": _INPUT_FIRST, "second": _INPUT_FIRST, "form": BATCH_FORMS}
+    roles: dict[str, Any] = {"first": INPUT_FIRST, "second": INPUT_FIRST, "form": BATCH_FORMS}
     for name, function, shapes in (
         ("mm", torch.mm, [((3, 5), (5, 4)), ((4, 4), (4, 4)), ((1, 7), (7, 1)), ((17, 33), (33, 9)), ((3, 0), (0, 4))]),
         (

@@ -48,14 +48,8 @@ def _slice(dim: int, start: Any, end: Any, step: int, form: Change) -> Call | No
     empty = not range(7)[start:end]
     if (form is FORMS["dynamic1"] and dim == 0) or (empty and form is not same):
         return None
-    return call(
-        aten.slice.Tensor,
-        form(X(7, 7, 7, 7) if dim == 2 else X(*(7 if at == dim % 4 else 3 for at in range(4)))),
-        dim,
-        start,
-        end,
-        step,
-    )
+    shape = [7 if dim == 2 or at == dim % 4 else 3 for at in range(4)]
+    return call(aten.slice.Tensor, form(X(*shape)), dim, start, end, step)
 
 
 def _cat(count: int, dim: int, shape: Any, other: str, form: Change) -> Call | None:

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.catalogue.inputs import BATCH_FORMS, FORMS, ROLES, SHAPES, USUAL, Change, fits, values
-from edge_cts.conformance.catalogue.statistics import running
+from edge_cts.conformance.catalogue.inputs import BATCH_FORMS, FORMS, ROLES, SHAPES, USUAL, Change, running, values
+from edge_cts.conformance.catalogue.reductions import along
 from edge_cts.conformance.catalogue.variation import OMITTED, Call, call, family
 from edge_cts.conformance.operands import Operand, State, W, X, case
 
@@ -42,10 +42,6 @@ def _group_norm(shape: Any, groups: int, affine: Any, eps: Any, form: Change, va
     if len(shape) == 2 and groups > 2:
         return None
     return call(F.group_norm, form(values(X(*shape))), groups, *_affine(affine, ROLES["constant"], shape[1]), eps=eps)
-
-
-def _softmax(function: Any, shape: Any, dim: int, form: Change, values: Change) -> Call | None:
-    return call(function, form(values(X(*shape))), dim) if fits(dim, shape) else None
 
 
 def cases() -> Iterator[Case]:
@@ -113,7 +109,7 @@ def cases() -> Iterator[Case]:
     for name, function in (("softmax", torch.softmax), ("log_softmax", torch.log_softmax)):
         yield from family(
             name,
-            functools.partial(_softmax, function),
+            functools.partial(along, function),
             pairs=name == "softmax",
             shape=[*SHAPES, (3, 3, 3, 3)],
             dim=[-1, 0, 1, 3, -2],

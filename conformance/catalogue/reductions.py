@@ -17,7 +17,7 @@ _MANY_DIMS = [(2, 3), -1, [1], (-1, -2), (3, 2), (0, 2), (1, 2, 3), None]
 _SHAPES = [USUAL, (3, 3, 3, 3), (2, 3, 1, 1), (2, 17, 9, 11), (2, 3, 5), (259,), (), RANKS[5]]
 
 
-def _reduce(function: Any, shape: Any, dim: Any, form: Change, values: Change, **options: Any) -> Call | None:
+def along(function: Any, shape: Any, dim: Any, form: Change, values: Change, **options: Any) -> Call | None:
     return call(function, form(values(X(*shape))), dim, **options) if fits(dim, shape) else None
 
 
@@ -38,12 +38,12 @@ def cases() -> Iterator[Case]:
         ("argmax", torch.argmax, [*_ONE_DIM, None], extremes, False),
         ("argmin", torch.argmin, [*_ONE_DIM, None], extremes, False),
     ):
-        make, keepdim = functools.partial(_reduce, function), [True, False] if name == "mean" else [False, True]
+        make, keepdim = functools.partial(along, function), [True, False] if name == "mean" else [False, True]
         forms = FORMS if pairs else BATCH_FORMS
         yield from family(name, make, pairs, shape=_SHAPES, dim=dims, keepdim=keepdim, form=forms, values=kinds)
     yield from family(
         "var",
-        functools.partial(_reduce, torch.var),
+        functools.partial(along, torch.var),
         pairs=False,
         shape=[USUAL],
         dim=_MANY_DIMS,
@@ -78,9 +78,9 @@ def cases() -> Iterator[Case]:
         yield case(f"any/{name}", torch.any, sparse, *dim)
     yield case("all/plain", torch.all, X(4, 3, 5).among(0, 1, 1, 1).of(torch.bool), 1)
     ranked: dict[str, Any] = {"shape": [USUAL, (259,), (3, 1)], "dim": _ONE_DIM, "form": LAYOUTS}
-    yield from family("cumsum", functools.partial(_reduce, torch.cumsum), False, **ranked, values=values("offset"))
+    yield from family("cumsum", functools.partial(along, torch.cumsum), False, **ranked, values=values("offset"))
     yield from family(
-        "sort", functools.partial(_reduce, torch.sort), False, **ranked, values=extremes, descending=[False, True]
+        "sort", functools.partial(along, torch.sort), False, **ranked, values=extremes, descending=[False, True]
     )
     yield from family(
         "topk",

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.catalogue.indexing import at
+from edge_cts.conformance.catalogue.inputs import running
 from edge_cts.conformance.catalogue.layers import LAYERS
-from edge_cts.conformance.catalogue.statistics import running
 from edge_cts.conformance.operands import State, W, X, case
 
 Function = Callable[..., Any]
@@ -47,9 +47,7 @@ def _normed(x: Tensor, statistics: list[Any]) -> Tensor:
 
 
 def _weights() -> Iterator[Case]:
-    def statistics() -> list[Any]:
-        return [running(W(4)), _VARIANCE, W(4), W(4)]
-
+    statistics = [running(W(4)), _VARIANCE, W(4), W(4)]
     image, kernel, rows, matrix = X(*_CUBE), W(4, 4, 3, 3), X(3, 4), W(4, 4)
     shared: dict[str, tuple[Any, ...]] = {
         "conv_two_batch_norms": (
@@ -57,35 +55,35 @@ def _weights() -> Iterator[Case]:
             image,
             kernel,
             W(4),
-            statistics(),
-            statistics(),
+            statistics,
+            statistics,
         ),
         "conv_with_and_without_batch_norm": (
             lambda x, w, p: _normed(F.conv2d(x, w), p) + F.conv2d(-x, w),
             image,
             kernel,
-            statistics(),
+            statistics,
         ),
         "conv_output_two_batch_norms": (
             lambda x, w, p, q: (_normed(t := F.conv2d(x, w), p), _normed(t, q)),
             image,
             kernel,
-            statistics(),
-            statistics(),
+            statistics,
+            statistics,
         ),
         "batch_norm_two_convs": (
             lambda x, v, w, p: _normed(F.conv2d(x, v), p) + _normed(F.conv2d(x, w), p),
             image,
             kernel,
             kernel,
-            statistics(),
+            statistics,
         ),
         "linear_two_batch_norms": (
             lambda x, w, p, q: (_normed(F.linear(x, w), p), _normed(F.linear(-x, w), q)),
             rows,
             matrix,
-            statistics(),
-            statistics(),
+            statistics,
+            statistics,
         ),
         "conv_and_deconv": (lambda x, w: F.conv_transpose2d(F.conv2d(x, w), w), image, kernel),
         "conv_two_strides": (
