@@ -6,7 +6,7 @@ A pass is `fold(program)`, from edge program to edge program. The `quant/` cases
 import inspect
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -49,10 +49,10 @@ def test_folding_keeps_results(folding: Folding, fold: Fold, context: Context) -
     _assert_sound(again, folding, state, context, "after a second run, ")
 
     missed = left - folding.remains
-    context.decline_if(missed and f"left unfolded: {_listed(missed.elements())}")
+    context.decline_if(missed and f"left unfolded: {', '.join(missed.elements())}")
     grown = f"the results are right, but the constants grew by {growth:,} bytes; the limit is {MAX_GROWTH:,}"
     context.decline_if(growth > MAX_GROWTH and grown)
-    context.decline_if(kept and f"kept constants that nothing reads any more: {_listed(sorted(kept))}")
+    context.decline_if(kept and f"kept constants that nothing reads any more: {', '.join(sorted(kept))}")
     settled = (_operators(again), stored_bytes(again)) == (left, size + growth)
     context.decline_if(not settled and "a second run changes the program again")
 
@@ -70,7 +70,7 @@ def test_a_folded_graph_is_lowered_rightly(folding: Folding, fold: Fold, context
     context.invalid_if(lowered.verdict is Verdict.INVALID and lowered.detail)
     context.decline_if(not lowered.delegated and "nothing was delegated")
     missed = _operators(folded) - folding.remains
-    context.decline_if(missed and f"left unfolded: {_listed(missed.elements())}")
+    context.decline_if(missed and f"left unfolded: {', '.join(missed.elements())}")
 
 
 def _assert_sound(
@@ -96,7 +96,7 @@ def _assert_sound(
     context.fail_if("with_effects" in missing and f"{lead}a side effect is gone")
     # In the quantization mode all that remains is out of bounds; in the other, quantize and dequantize are.
     barred = [op for op in missing if folding.propagate_quant or "quantize_" in op]
-    context.fail_if(barred and f"{lead}folded what this mode must leave alone: {_listed(barred)}")
+    context.fail_if(barred and f"{lead}folded what this mode must leave alone: {', '.join(barred)}")
 
 
 def _edge_program(folding: Folding, context: Context) -> tuple[ExportedProgram, list[str]]:
@@ -127,7 +127,3 @@ def _takes_propagate_quant(fold: Fold) -> bool:
     except TypeError:
         return False
     return True
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(names)

@@ -81,8 +81,8 @@ def _quantize(x: Tensor) -> Any:
     return _QUANTIZED.quantize_per_tensor(x, 0.5, 3, *_INT8)
 
 
-def _dequantize(x: Tensor) -> Any:
-    return _QUANTIZED.dequantize_per_tensor(x, 0.5, 3, *_INT8)
+def _per_tensor(x: Tensor) -> Any:
+    return _QUANTIZED.dequantize_per_tensor(_quantize(x), 0.5, 3, *_INT8)
 
 
 def _per_channel(m: Any, x: Tensor) -> Any:
@@ -193,21 +193,15 @@ CASES = [
     folding("float/growth/large_outer_product", lambda m, x: x + m.w.t() * m.w, "mul add", _WIDE),
     folding("float/growth/large_then_small", lambda m, x: x + m.w.expand(512, 512).sum(0), "add", _WIDE),
     folding("float/growth/large_in_place", lambda m, x: x + m.w.t(), "add", {"w": (512, 512), "x": (512, 512)}),
-    folding("float/quantized/per_tensor", lambda m, x: x * _ramp() + _dequantize(_quantize(m.w)), f"mul {_PAIR} add"),
+    folding("float/quantized/per_tensor", lambda m, x: x * _ramp() + _per_tensor(m.w), f"mul {_PAIR} add"),
     folding("float/quantized/per_channel", lambda m, x: x * _ramp() + _per_channel(m, m.w), f"mul {_CHANNEL_PAIR} add"),
-    folding("float/quantized/around", lambda m, x: x + _dequantize(_quantize(_ramp())).abs(), f"{_PAIR} abs add"),
+    folding("float/quantized/around", lambda m, x: x + _per_tensor(_ramp()).abs(), f"{_PAIR} abs add"),
     folding("quant/quantize", lambda m, x: _quantize(x) + _quantize(m.w), "quantize_per_tensor add"),
-    folding("quant/per_tensor", lambda m, x: x + _dequantize(_quantize(m.w)), "add"),
+    folding("quant/per_tensor", lambda m, x: x + _per_tensor(m.w), "add"),
     folding("quant/per_channel", lambda m, x: x + _per_channel(m, m.w), "add"),
     folding("quant/activation", lambda m, x: _per_channel(m, x) + _per_channel(m, m.w), f"{_CHANNEL_PAIR} add"),
-    folding(
-        "quant/floats_stay", lambda m, x: x * _ramp() + _dequantize(_quantize(m.w)).abs(), "arange neg mul abs add"
-    ),
-    folding(
-        "quant/mutated_buffer",
-        lambda m, x: _dequantize(_quantize(m.b.add_(x))) * _dequantize(_quantize(m.w)),
-        f"add {_PAIR} mul",
-    ),
+    folding("quant/floats_stay", lambda m, x: x * _ramp() + _per_tensor(m.w).abs(), "arange neg mul abs add"),
+    folding("quant/mutated_buffer", lambda m, x: _per_tensor(m.b.add_(x)) * _per_tensor(m.w), f"add {_PAIR} mul"),
 ]
 
 # Folded, then lowered to XNNPACK and run. The three forms of one sum tell a fault of the fold from one of the delegate.

@@ -1,17 +1,14 @@
 """The cases of test_lowerings.py, under the builders that they are about. Each case is checked on both backends."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edge_cts.conformance.case import Case
 from edge_cts.conformance.harness.checks.rules import Row
 from edge_cts.conformance.operands import W, X, case
-from edge_cts.conformance.suites import index_put
 from edge_cts.reference.lowerings import rule_for
 from edge_cts.reference.qnn import lower_index_put
 
@@ -21,22 +18,6 @@ SMOKE = ("convolution/plain", "softmax/after_convolution")
 IMAGE, MATRIX = X(2, 4, 7, 6), X(3, 5)
 POSITIVE = MATRIX.uniform(0.5, 3)
 STATISTICS = W(4), W(4).uniform(0.0001, 0.001)
-
-
-@dataclass(frozen=True)
-class BuilderRow:
-    backend: str
-    op: str  # by which the backend's inspector finds the real builder
-    reference: Any
-    cases: Sequence[Case]
-
-
-def _rows(ops: str, *cases: Case) -> Iterator[BuilderRow]:
-    """Both backends have a builder for each of `ops`, unless it starts with the name of one."""
-    for name in ops.split():
-        only, _, op = name.rpartition(":")
-        for backend in [only] if only else PRECISIONS:
-            yield BuilderRow(backend, f"aten.{op}", rule_for(f"aten.{op}"), cases)
 
 
 def _activations(x: Tensor) -> tuple[Tensor, ...]:
@@ -52,9 +33,9 @@ def _each(*names: str) -> Callable[..., tuple[Tensor, ...]]:
     return lambda *inputs: tuple(getattr(torch, name)(*inputs) for name in names)
 
 
-BUILDERS = [
-    *_rows(
-        "convolution.default",
+# Both backends have a builder for each operator, unless it starts with the name of one.
+BUILDERS = {
+    "convolution.default": [
         case("convolution/plain", F.conv2d, IMAGE, W(5, 4, 3, 2), W(5)),
         case("convolution/strided", F.conv2d, IMAGE, W(5, 4, 3, 2), stride=(2, 1), padding=(1, 0), dilation=(1, 2)),
         case("convolution/grouped", F.conv2d, IMAGE, W(6, 2, 3, 2), W(6), groups=2),
@@ -66,109 +47,102 @@ BUILDERS = [
         case("convolution/transposed", F.conv_transpose2d, IMAGE, W(4, 3, 3, 2), W(6), 2, (1, 0), 1, groups=2),
         case("convolution/transposed_dilated", F.conv_transpose2d, IMAGE, W(4, 3, 3, 2), W(3), 1, 0, 1, dilation=2),
         case("convolution/shared_weight", _shared_weight, IMAGE, W(4, 4, 3, 3)),
-    ),
-    *_rows(
-        "linear.default",
+    ],
+    "linear.default": [
         case("linear/plain", F.linear, X(2, 3, 5), W(4, 5), W(4)),
         case("linear/one_bias", F.linear, MATRIX, W(4, 5), W(1)),
         case("linear/vector_weight", F.linear, MATRIX, W(5)),
-    ),
-    *_rows(
-        "mm.default bmm.default xnnpack:addmm.default qnn:matmul.default",
+    ],
+    "mm.default bmm.default xnnpack:addmm.default qnn:matmul.default": [
         case("linear/addmm", torch.addmm, W(4), MATRIX, W(5, 4)),
         case("linear/addmm_scaled", torch.addmm, W(4), MATRIX, W(5, 4), alpha=2, beta=3),
         case("linear/mm", torch.mm, MATRIX, W(5, 4)),
         case("linear/bmm", torch.bmm, X(2, 3, 5), X(2, 5, 4)),
         case("linear/matmul_broadcast", torch.matmul, X(2, 1, 3, 5), X(3, 5, 4)),
-    ),
-    *_rows(
-        "xnnpack:max_pool2d.default qnn:max_pool2d_with_indices.default",
+    ],
+    "xnnpack:max_pool2d.default qnn:max_pool2d_with_indices.default": [
         case("pooling/max", F.max_pool2d, IMAGE, (3, 2), (2, 1)),
         case("pooling/max_default_stride", F.max_pool2d, IMAGE, 2),
         case("pooling/max_padded", F.max_pool2d, IMAGE.uniform(0, 3), 3, 2, 1, ceil_mode=True),
         case("pooling/max_unbatched", F.max_pool2d, X(4, 7, 6), 2, 2),
-    ),
-    *_rows(
-        "avg_pool2d.default qnn:adaptive_avg_pool2d.default",
+    ],
+    "avg_pool2d.default qnn:adaptive_avg_pool2d.default": [
         case("pooling/average", F.avg_pool2d, IMAGE, (3, 2), (2, 1), count_include_pad=False),
         case("pooling/average_padded", F.avg_pool2d, IMAGE, 3, 2, 1, count_include_pad=False),
         case("pooling/average_divisor", F.avg_pool2d, IMAGE, 3, 2, 1, count_include_pad=False, divisor_override=9),
         case("pooling/adaptive", F.adaptive_avg_pool2d, IMAGE, (1, 3)),
-    ),
-    *_rows(
-        "mean.dim amax.default",
+    ],
+    "mean.dim amax.default": [
         case("pooling/mean", torch.mean, IMAGE, (2, 3), True),
         case("pooling/amax_channels", torch.amax, IMAGE, 1, True),
         case("pooling/max_values", lambda x: x.relu().amax(3, keepdim=True), IMAGE, subject="amax"),
-    ),
-    *_rows(
-        "_softmax.default",
+    ],
+    "_softmax.default": [
         case("softmax/last", F.softmax, IMAGE, -1),
         case("softmax/channels", F.softmax, IMAGE, 1),
         case("softmax/after_convolution", lambda x, w: F.conv2d(x, w).softmax(-1), IMAGE, W(5, 4, 3, 2)),
-    ),
-    *_rows(
-        "abs.default ceil.default cos.default exp.default floor.default neg.default sigmoid.default sin.default"
-        " tanh.default log.default rsqrt.default sqrt.default xnnpack:pow.Tensor_Scalar",
+    ],
+    "abs.default ceil.default cos.default exp.default floor.default neg.default sigmoid.default sin.default"
+    " tanh.default log.default rsqrt.default sqrt.default xnnpack:pow.Tensor_Scalar": [
         case("elementwise/unary", _each("abs", "ceil", "cos", "exp", "floor", "neg", "sigmoid", "sin", "tanh"), MATRIX),
         case("elementwise/positive", _each("log", "rsqrt", "sqrt"), POSITIVE),
         case("elementwise/square", torch.pow, MATRIX, 2),
-    ),
-    *_rows(
-        "add.Tensor sub.Tensor mul.Tensor div.Tensor maximum.default minimum.default",
+    ],
+    "add.Tensor sub.Tensor mul.Tensor div.Tensor maximum.default minimum.default": [
         case("elementwise/binary", _each("add", "sub", "mul", "div", "maximum", "minimum"), X(2, 1, 5), POSITIVE),
         case("elementwise/alpha", torch.sub, MATRIX, X(5), alpha=3),
-    ),
-    *_rows(
-        "relu.default hardtanh.default clamp.default",
+    ],
+    "relu.default hardtanh.default clamp.default": [
         case("elementwise/limits", lambda x: (x.relu(), F.hardtanh(x, -0.5, 0.75), x.clamp(max=0.25)), MATRIX),
         case("elementwise/hardtanh_default_max", F.hardtanh, MATRIX, -0.5, 1),
-    ),
-    *_rows(
-        "gelu.default elu.default hardswish.default prelu.default xnnpack:leaky_relu.default qnn:hardsigmoid.default",
+    ],
+    "gelu.default elu.default hardswish.default prelu.default xnnpack:leaky_relu.default qnn:hardsigmoid.default": [
         case("elementwise/activations", _activations, MATRIX),
         case("elementwise/hardsigmoid", F.hardsigmoid, MATRIX),
         case("elementwise/gelu_tanh", F.gelu, MATRIX, approximate="tanh"),
         case("elementwise/selu", F.selu, MATRIX),
         case("elementwise/prelu", F.prelu, X(2, 4, 3, 4), W(4)),
         case("elementwise/prelu_rank3", F.prelu, X(2, 4, 3), W(4)),
-    ),
-    *_rows(
-        "qnn:_native_batch_norm_legit_no_training.default",
+    ],
+    "qnn:_native_batch_norm_legit_no_training.default": [
         case("elementwise/batch_norm", F.batch_norm, IMAGE, *STATISTICS, W(4), W(4), eps=0.001),
         case("elementwise/batch_norm_plain", F.batch_norm, IMAGE, W(4), W(4).uniform(0.5, 2)),
-    ),
-    *_rows(
-        "permute_copy.default view_copy.default unsqueeze_copy.default xnnpack:squeeze_copy.dim qnn:squeeze_copy.dims",
+    ],
+    "permute_copy.default view_copy.default unsqueeze_copy.default xnnpack:squeeze_copy.dim qnn:squeeze_copy.dims": [
         case("movement/permute", torch.permute, IMAGE, (2, 0, -1, 1)),
         case("movement/reshape", torch.reshape, IMAGE, (8, -1, 3)),
         case("movement/squeeze", lambda x, y: (x.squeeze(-1), y.unsqueeze(-1)), X(3, 5, 1), MATRIX),
-    ),
-    *_rows(
-        "slice_copy.Tensor qnn:select_copy.int qnn:split_with_sizes_copy.default qnn:unbind.int",
+    ],
+    "slice_copy.Tensor qnn:select_copy.int qnn:split_with_sizes_copy.default qnn:unbind.int": [
         case("movement/slice", lambda x: x[:, :, -5:-1], IMAGE),
         case("movement/slice_before_start", lambda x: x[:, :, -100:3], IMAGE),
         case("movement/slice_step", lambda x: x[:, :, 1::2], IMAGE),
         case("movement/select", torch.select, IMAGE, 2, -2),
         case("movement/split", torch.split, IMAGE, [2, 5], 2),
         case("movement/unbind", torch.unbind, MATRIX, 0),
-    ),
-    *_rows(
-        "cat.default constant_pad_nd.default qnn:stack.default xnnpack:clone.default",
+    ],
+    "cat.default constant_pad_nd.default qnn:stack.default xnnpack:clone.default": [
         case("movement/cat", torch.cat, [X(3, size) for size in range(1, 8)], -1),
         case("movement/stack", torch.stack, [MATRIX, MATRIX], 1),
         case("movement/pad", F.pad, IMAGE, (1, 2, 0, 3), value=1.5),
         case("movement/two_clones", lambda x: ((y := x.relu()).clone(), y.clone()), MATRIX),
-    ),
-]
-CASES = list({each.id: each for row in BUILDERS for each in row.cases}.values())
+    ],
+}
+CASES = [each for cases in BUILDERS.values() for each in cases]
 ROWS = [
     Row(f"lowerings/{backend}/{each.id}", backend, each, "smoke" if each.id in SMOKE else "standard", precision)
     for backend, precision in PRECISIONS.items()
     for each in CASES
 ]
-# From a builder's name to the dotted name of its reference. The cases of index_put have a test of their own.
-REFERENCES = {
-    f"{row.backend}:{row.op}": f"{row.reference.__module__}.{row.reference.__name__}"
-    for row in [*BUILDERS, BuilderRow("qnn", "aten.index_put.default", lower_index_put, index_put.CASES)]
-}
+
+
+def _references() -> Iterator[tuple[str, Any]]:
+    for name in " ".join(BUILDERS).split():
+        only, _, op = name.rpartition(":")
+        for backend in [only] if only else PRECISIONS:
+            yield f"{backend}:aten.{op}", rule_for(f"aten.{op}")
+    yield "qnn:aten.index_put.default", lower_index_put  # Its cases have a test of their own.
+
+
+# From a builder's name to the dotted name of its reference.
+REFERENCES = {name: f"{reference.__module__}.{reference.__name__}" for name, reference in _references()}
