@@ -14,8 +14,6 @@ from torch.fx import GraphModule, Node
 
 from edge_cts.reference.programs.editing import assemble, copy_graph
 
-__all__ = ["call_aten", "convert_module", "from_aten", "operator_name", "to_aten"]
-
 # The edge dialect has its own operators for those that take a layout, and gives it as an order of dimensions.
 _DIM_ORDER_OPS = {
     "dim_order_ops._to_dim_order_copy.default": torch.ops.aten._to_copy.default,

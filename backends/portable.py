@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from edge_cts.backends.base import Allowance, Platform, TargetNeeds
+from edge_cts.backends.base import Allowance
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
 
 
@@ -18,6 +18,3 @@ class PortableBackend(ExecuTorchBackend):
 
     def partitioners(self, precision: str) -> Sequence[Any]:
         return []
-
-    def target_needs(self, platform: Platform) -> TargetNeeds | None:
-        return TargetNeeds()

@@ -23,8 +23,6 @@ from edge_cts.reference.emitted.graph import (
 from edge_cts.reference.emitted.values import as_read
 from edge_cts.reference.qnn import DataType
 
-__all__ = ["capture_graphs", "qualcomm", "source_name"]
-
 # ExecuTorch's names for a delegate's inputs, such as input_0_x@0. Its runtime binds arguments by that number.
 _INPUT_NAME = re.compile(r"input_(?P<position>\d+)_(?:mutbuf_\d+_)?(?P<node>.+)@\d+")
 

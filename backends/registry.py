@@ -38,12 +38,9 @@ def create(name: str, options: Mapping[str, str]) -> Backend:
     try:
         adapter = pkgutil.resolve_name(address)
     except (ImportError, AttributeError, ValueError) as error:
-        remedy = f"install the package that is missing, or correct the name; try python -c 'import {_module(address)}'"
+        module = address.partition(":")[0]
+        remedy = f"install the package that is missing, or correct the name; try python -c 'import {module}'"
         raise Unavailable(f"cannot import {address}: {error}", remedy) from error
     if not (isinstance(adapter, type) and issubclass(adapter, Backend)):
         raise ValueError(f"{address} is not a subclass of edge_cts.backends.base.Backend")
     return adapter({key: value for key, value in options.items() if key in adapter.default_options})
-
-
-def _module(address: str) -> str:
-    return address.partition(":")[0]

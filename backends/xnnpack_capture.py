@@ -30,8 +30,6 @@ from edge_cts.reference.emitted.graph import (
 from edge_cts.reference.emitted.values import as_read
 from edge_cts.reference.xnnpack import DataType
 
-__all__ = ["delegates_of", "read_graph", "read_graphs", "value_name"]
-
 NO_VALUE = 2**32 - 1
 Weights = Mapping[str, bytes]
 

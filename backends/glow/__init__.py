@@ -16,8 +16,6 @@ from edge_cts.backends.glow.script import write_script
 from edge_cts.reference.glow import GROUP_KIND, SUPPORTED_KINDS, fuse
 from edge_cts.reference.torchscript import Graph, api, graphs
 
-__all__ = ["GlowBackend"]
-
 _SOURCE, _DTYPES, _STATE = "forward.py", "dtypes.json", "state.pt"
 _PLUMBING = frozenset({graphs.CONSTANT, "prim::ListConstruct", "prim::TupleConstruct"})
 

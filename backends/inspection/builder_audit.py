@@ -7,7 +7,6 @@ program and not from the emitted graph, since rearranging them is the builder's 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from edge_cts.reference.emitted import values
 from edge_cts.reference.emitted.graph import Array, Tensor
 from edge_cts.reference.judging.compare import judge
 from edge_cts.reference.judging.expected import Expectation, Value, rms
-from edge_cts.reference.programs.queries import is_getitem, is_quantize_or_dequantize
+from edge_cts.reference.programs.queries import attribute_of, is_getitem, is_quantize_or_dequantize
 from edge_cts.reference.programs.state import state_of
 
 # A builder may round a parameter or a folded weight, and its op rounds the result.
@@ -76,7 +75,7 @@ class _Audit:
         graph, arguments = first.node.graph, iter(trace.arguments)
         for node in graph.nodes:
             if node.op == "get_attr":
-                self._hold(node, attrgetter(node.target)(graph.owning_module))
+                self._hold(node, attribute_of(node))
             elif node.op == "placeholder" and targets.get(node.name) in held:
                 self._hold(node, held[str(targets[node.name])])
             elif node.op == "placeholder":

@@ -14,8 +14,6 @@ from torch.fx import Node
 from edge_cts.reference.emitted.graph import Graph, Tensor
 from edge_cts.reference.emitted.interpreter import Library
 
-__all__ = ["Builder", "BuilderInspector", "Call", "Recording"]
-
 Build = Callable[..., Any]  # takes the node first, and gives the op that it has emitted, a list of ops, or None
 
 

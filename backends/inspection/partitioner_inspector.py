@@ -11,8 +11,6 @@ from unittest.mock import patch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-__all__ = ["Allows", "Claims", "PartitionerInspector"]
-
 Allows = Callable[[Node, ExportedProgram], bool]  # takes a node and its program, in the edge dialect or in ATen
 _ORIGIN = "edge_cts_origin"
 
