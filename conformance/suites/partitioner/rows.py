@@ -23,7 +23,7 @@ class Scheme:
     by_torchao: bool = False  # as its `quantize_` leaves a lone linear
 
     @property
-    def precision_row(self) -> str:
+    def precision(self) -> str:
         return "int8-dynamic" if self.inputs == "dynamic" else "int8"
 
 
