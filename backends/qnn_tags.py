@@ -17,7 +17,7 @@ from edge_cts.backends.inspection.spelling import (
     is_tuple,
     rank,
 )
-from edge_cts.reference.programs.queries import base_name, is_quantize_or_dequantize
+from edge_cts.reference.programs.queries import base_name, is_dequantize, is_quantize
 
 QUANTIZATION = "quant_attrs"
 REQUANTIZATION = "requantize"  # by the name of the reader that gets other attributes
@@ -58,18 +58,18 @@ def spell_out_quantization(graph: Graph, constants: Mapping[Node, Any]) -> None:
     """A node with attributes holds integers. An operator reads what they stand for, whatever dequantize is between."""
     for node in list(graph.nodes):
         attributes, value = node.meta.get(QUANTIZATION), constants.get(node, node.meta.get("val"))
-        if not attributes or not isinstance(value, torch.Tensor) or is_tuple(node) or _dequantizes(node):
+        if not attributes or not isinstance(value, torch.Tensor) or is_tuple(node) or is_dequantize(node):
             continue
         stored = node in constants and not value.is_floating_point() and value.dtype != torch.int64
-        if not (stored or _quantizes(node) or _is_real(node, value, attributes)):
+        if not (stored or is_quantize(node) or _is_real(node, value, attributes)):
             continue
         readers = list(node.users)
-        integers = node if stored or _quantizes(node) else _convert(node, "quantize", attributes)
+        integers = node if stored or is_quantize(node) else _convert(node, "quantize", attributes)
         real = _convert(integers, "dequantize", attributes)
         for reader in readers:
-            if _dequantizes(reader) and stored:
+            if is_dequantize(reader) and stored:
                 reader.replace_all_uses_with(real)
-            elif _dequantizes(reader):
+            elif is_dequantize(reader):
                 reader.replace_input_with(node, integers)
             elif again := node.meta.get(REQUANTIZATION, {}).get(reader.name):
                 reader.replace_input_with(node, _convert(_convert(real, "quantize", again), "dequantize", again))
@@ -101,11 +101,3 @@ def _permute_after_getitem(graph: Graph) -> None:
                 element.replace_input_with(node, source)
                 follow_with(element, "layout", aten.permute.default, order)
             graph.erase_node(node)
-
-
-def _dequantizes(node: Node) -> bool:
-    return is_quantize_or_dequantize(str(node.target)) and "dequantize_" in str(node.target)
-
-
-def _quantizes(node: Node) -> bool:
-    return is_quantize_or_dequantize(str(node.target)) and ".quantize_" in str(node.target)

@@ -8,15 +8,13 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec, TensorArgument
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_aggregate
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from edge_cts.backends.edge_graph import call_aten
 from edge_cts.backends.inspection.pass_inspector import PassInspector
 from edge_cts.backends.inspection.snapshot import Snapshot
 from edge_cts.reference.programs.editing import assemble, copy_graph
 from edge_cts.reference.programs.running import node_values
-
-__all__ = ["explicit", "make_explicit"]
 
 
 def make_explicit(program: ExportedProgram, inputs: Sequence[Any], inspector: PassInspector) -> ExportedProgram:
@@ -29,8 +27,8 @@ def explicit(snapshot: Snapshot, inputs: Sequence[Any]) -> ExportedProgram:
 
     Passes leave `meta["val"]` missing or stale, so the program is run once on the flat `inputs` to mend it.
     """
-    graph, copies = copy_graph(snapshot.graph)
-    graph.output_node().args = (tuple(torch.fx.map_arg(snapshot.results, copies.__getitem__)),)
+    graph, _ = copy_graph(snapshot.graph)
+    graph.output_node().args = (tuple(tree_leaves(graph.output_node().args[0])),)
     for node in graph.nodes:
         call_aten(node)
         _numbers_as_tensors(node)

@@ -12,8 +12,6 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.passes.infra import pass_manager
 
-__all__ = ["PassInspector"]
-
 
 class PassInspector:
     """As it is, it watches every PassBase and ExportPass, and every function that a pass manager is given.

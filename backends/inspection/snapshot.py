@@ -19,8 +19,6 @@ from edge_cts.backends.inspection.pass_inspector import PassInspector
 from edge_cts.reference.programs.editing import copy_graph
 from edge_cts.reference.programs.state import state_of
 
-__all__ = ["Snapshot"]
-
 _NOTES = ("custom", "debug_handle")  # These change no result, but writing them counts as a pass's doing.
 
 
@@ -58,12 +56,6 @@ class Snapshot:
                 self.held[node.name] = self._copied(operator.attrgetter(str(node.target))(module))
         self._earlier_copies = {}
         inspector.carry_over(self.graph, earlier.graph if earlier else None)
-
-    @property
-    def results(self) -> list[Any]:
-        flat: list[Any] = []
-        map_aggregate(self.graph.output_node().args[0], flat.append)
-        return flat
 
     @cached_property
     def metadata_keys(self) -> set[str]:

@@ -11,8 +11,6 @@ from edge_cts.conformance.harness.checks.rules import Row
 from edge_cts.conformance.suites.transforms import edge, qnn, qnn_decompositions, xnnpack
 from edge_cts.conformance.suites.transforms.rows import PassCase, Pipeline
 
-__all__ = ["CASES", "COVERAGE_ROWS", "INSTALLED", "PIPELINES", "PIPELINE_ROWS", "REFERENCES", "REFERENCE_ROWS"]
-
 # These passes run under every adapter. The portable one is the cheapest, but cannot quantize.
 _EDGE_BACKENDS = {"fp32": "portable", "fp16": "portable", "int8": "xnnpack"}
 PIPELINES = (
