@@ -23,7 +23,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
-from torch.fx.node import map_arg
 
 from edge_cts.reference.constant_propagation.budget import affordable
 from edge_cts.reference.constant_propagation.program import (
@@ -34,7 +33,8 @@ from edge_cts.reference.constant_propagation.program import (
     tensors_of,
 )
 from edge_cts.reference.programs.purity import is_pure, pinned_nodes
-from edge_cts.reference.programs.queries import is_getitem, is_quantize_or_dequantize
+from edge_cts.reference.programs.queries import is_getitem, is_quantization
+from edge_cts.reference.programs.running import as_declared
 from edge_cts.reference.programs.state import stored_tensors
 
 __all__ = ["MAX_GROWTH", "FoldError", "propagate_constants"]
@@ -78,7 +78,7 @@ def _may_fold(node: Node, propagate_quant: bool) -> bool:
         return False
     if propagate_quant:
         return node.target._schema.name in _FOLDED_IN_QUANT_MODE
-    if is_quantize_or_dequantize(str(node.target)):
+    if is_quantization(node):
         return False
     if node.target is torch.ops.aten._assert_tensor_metadata.default:
         return True  # A constant's dtype and shape need checking only once, which evaluating the node does.
@@ -105,11 +105,9 @@ def _evaluate(folded: Collection[Node], constants: dict[Node, torch.Tensor]) -> 
     values: dict[Node, Any] = {node: value.detach() for node, value in constants.items()}
     readers = {node: len(node.users) for node in folded}
     for node in folded:
-        args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
-        assert callable(node.target)
         try:
             with torch.no_grad():
-                values[node] = node.target(*args, **kwargs)
+                values[node] = as_declared(node, values.__getitem__)
         except Exception as error:
             raise FoldError(node, f"it fails on its constant arguments: {error}") from error
         for operand in node.all_input_nodes:

@@ -55,9 +55,7 @@ def probe(schema_text: str, arguments: tuple[Fact, ...]) -> list[Fact] | None:
     has_flags = any(fact == Number(bool) for fact in arguments)
     if None in outcomes and (has_flags or not uniform):
         return None
-    results: Fact = facts.Unreached()
-    for outcome in filter(None, outcomes):
-        results = facts.join(results, outcome)
+    results = facts.element(Items(tuple(filter(None, outcomes))))
     if not isinstance(results, Items):
         return None
     return [_weaken(fact, ranks_hold and None not in outcomes, sizes_hold) for fact in results.items]

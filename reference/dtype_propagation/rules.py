@@ -9,14 +9,10 @@ from edge_cts.reference.dtype_propagation import facts
 from edge_cts.reference.dtype_propagation.facts import Alike, Fact, Items, Known, Number, OneOf, Tensor
 from edge_cts.reference.dtype_propagation.probing import probe
 from edge_cts.reference.torchscript import Node, Schema, api, graphs
-
-
-def _kinds(*lines: str) -> frozenset[str]:
-    return frozenset(f"aten::{name}" for line in lines for name in line.split())
-
+from edge_cts.reference.torchscript.graphs import aten_kinds
 
 # The first result has the first input's dtype if all tensor inputs have that dtype.
-_KEEP_DTYPE_AND_RANK = _kinds(
+_KEEP_DTYPE_AND_RANK = aten_kinds(
     "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution _convolution",
     "batch_norm instance_norm layer_norm group_norm prelu pad constant_pad_nd pixel_shuffle pixel_unshuffle",
     "avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d",
@@ -26,21 +22,21 @@ _KEEP_DTYPE_AND_RANK = _kinds(
     "relu hardtanh hardswish dropout clone contiguous detach cpu transpose t permute flip roll narrow",
     "slice topk mm bmm",
 )
-_RESHAPES = _kinds("view reshape _unsafe_view expand broadcast_to repeat")
+_RESHAPES = aten_kinds("view reshape _unsafe_view expand broadcast_to repeat")
 _KEEP_DTYPE = (
-    _KEEP_DTYPE_AND_RANK | _RESHAPES | _kinds("linear matmul addmm flatten unflatten select unsqueeze squeeze")
+    _KEEP_DTYPE_AND_RANK | _RESHAPES | aten_kinds("linear matmul addmm flatten unflatten select unsqueeze squeeze")
 )
 # Their other tensors are indices, masks or examples of a shape, whose dtypes do not matter.
-_SELECT = _kinds("index index_select gather take masked_select embedding view_as reshape_as expand_as")
+_SELECT = aten_kinds("index index_select gather take masked_select embedding view_as reshape_as expand_as")
 _SECOND_IS_INDICES = frozenset(
     kind for kind in _KEEP_DTYPE if kind.endswith(("_with_indices", "topk")) or "adaptive_max" in kind
 )
 # The rank of the result depends on which sizes are 1.
-_SQUEEZE_WITHIN = _kinds("cov corrcoef")
-_SQUEEZES = _kinds("squeeze squeeze_ squeeze_copy")
-_LIST_JOINS = _kinds("cat concat concatenate stack hstack vstack dstack")
+_SQUEEZE_WITHIN = aten_kinds("cov corrcoef")
+_SQUEEZES = aten_kinds("squeeze squeeze_ squeeze_copy")
+_LIST_JOINS = aten_kinds("cat concat concatenate stack hstack vstack dstack")
 # The dtypes of their statistics depend on the device, so the meta kernel says nothing of the one that will run.
-_ONLY_FIRST_RESULT = _kinds(
+_ONLY_FIRST_RESULT = aten_kinds(
     "native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training _batch_norm_impl_index",
     "_native_batch_norm_legit_functional _batch_norm_with_update _batch_norm_no_update",
     "native_layer_norm native_group_norm embedding_bag _embedding_bag _embedding_bag_forward_only",

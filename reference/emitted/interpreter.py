@@ -31,9 +31,8 @@ class Library:
     declared_shapes: bool = False  # every tensor must have its declared shape; otherwise shapes follow from the inputs
     unique_names: bool = False
     max_rank: int | None = None
-    rounded: Callable[[Tensor, Array], Array] = lambda tensor, real: (
-        real
-    )  # for one held more coarsely than it is stored
+    # For a tensor that is held more coarsely than it is stored.
+    rounded: Callable[[Tensor, Array], Array] = lambda tensor, real: real
     noun: str = "op"  # its word for one
 
     def interpret(self, graph: Graph, inputs: Sequence[Array], stored: values.Stored | None = None) -> list[Array]:

@@ -1,7 +1,7 @@
 """Glow's graph fuser, without its defects. docs/lookup/glow.md describes it."""
 
-from edge_cts.reference.glow.fuser import SUPPORTED_KINDS, Supported, fuse, verify_groups
-from edge_cts.reference.glow.listing import IndexedNode, KindCount, inventory, list_nodes
+from edge_cts.reference.glow.fuser import SUPPORTED_KINDS, fuse, verify_groups
+from edge_cts.reference.glow.listing import inventory, list_nodes
 from edge_cts.reference.glow.placeholders import unfuse
 from edge_cts.reference.glow.settings import GROUP_KIND, FuserSettings
 
@@ -9,9 +9,6 @@ __all__ = [
     "GROUP_KIND",
     "SUPPORTED_KINDS",
     "FuserSettings",
-    "IndexedNode",
-    "KindCount",
-    "Supported",
     "fuse",
     "inventory",
     "list_nodes",

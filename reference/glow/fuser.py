@@ -69,10 +69,8 @@ def fuse(
     placeholders.undo(graph)
     tidying.tidy(graph, trust_torch=trust_torch)
     for node in graph.findAllNodes(interim_kind, False):
-        group = graphs.insert_before(
-            node, graph, group_kind, graphs.inputs_of(node), (v.type() for v in graphs.outputs_of(node))
-        )
-        graphs.replace(node, group.g_(graphs.SUBGRAPH, node.g(graphs.SUBGRAPH)).outputs())
+        body = node.g(graphs.SUBGRAPH)
+        graphs.substitute(graph, node, group_kind, graphs.inputs_of(node)).g_(graphs.SUBGRAPH, body)
     verify_groups(graph, group_kind)
 
 

@@ -1,6 +1,6 @@
 """Rewrites of known patterns into the single nodes that Glow's loader wants. `placeholders` gives their meaning."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
 from edge_cts.reference.glow import placeholders
 from edge_cts.reference.torchscript import Graph, Node, Value, api, graphs
@@ -52,12 +52,6 @@ def rewrite(graph: Graph, effects: Effects, blocklist: Collection[str]) -> None:
         apply()
 
 
-def _substitute(graph: Graph, node: Node, kind: str, inputs: Sequence[Value], *, keep_names: bool = True) -> Node:
-    new = graphs.insert_before(node, graph, kind, inputs, (value.type() for value in node.outputs()))
-    graphs.replace(node, new.outputs(), keep_names=keep_names)
-    return new
-
-
 def _sole_source(value: Value, kind: str) -> Node | None:
     """The node of this kind that makes the value, if the value has just one use."""
     return value.node() if value.node().kind() == kind and len(value.uses()) == 1 else None
@@ -95,7 +89,7 @@ def _branched_linear(graph: Graph, branch: Node, effects: Effects) -> Rewrite | 
     def apply() -> None:
         # Read again: an earlier match may have replaced what this one takes.
         inputs = [mm.inputsAt(0), t.input(), add.inputsAt(0), test.inputsAt(1 - position), add_.inputsAt(2)]
-        _substitute(graph, branch, "glow::fused_linear", inputs)
+        graphs.substitute(graph, branch, "glow::fused_linear", inputs)
 
     return apply
 
@@ -127,7 +121,7 @@ def _concat(graph: Graph, node: Node, effects: Effects) -> Rewrite | None:
 
     def apply() -> None:
         batch_indices = [value for value in node.inputs() if graphs.is_tensor(value)]
-        _substitute(graph, node, kind, [*tensors.node().inputs(), *batch_indices]).i_("dim", dim)
+        graphs.substitute(graph, node, kind, [*tensors.node().inputs(), *batch_indices]).i_("dim", dim)
         if not tensors.uses():
             tensors.node().destroy()
 
@@ -143,7 +137,7 @@ def _unpacked_weights(graph: Graph, node: Node, effects: Effects) -> Rewrite | N
     def apply() -> None:
         x, _, *scale_and_zero_point = node.inputs()
         inputs = [x, *pack.inputs(), *scale_and_zero_point]
-        new = _substitute(graph, node, placeholders.UNPACKED[node.kind()], inputs, keep_names=False)
+        new = graphs.substitute(graph, node, placeholders.UNPACKED[node.kind()], inputs, keep_names=False)
         pack.destroy()
         if effects.none:
             _hoist(graph, new)
@@ -185,7 +179,7 @@ def _split(graph: Graph, unpack: Node, effects: Effects) -> Rewrite | None:
         if unpack.outputsSize() == 1:
             graphs.replace(unpack, [split.inputsAt(0)], keep_names=False)
         else:
-            _substitute(graph, unpack, "glow::fused_split", list(split.inputs()))
+            graphs.substitute(graph, unpack, "glow::fused_split", list(split.inputs()))
         split.destroy()
 
     return apply

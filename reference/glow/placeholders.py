@@ -63,7 +63,6 @@ def unfuse(graph: Graph, group_kind: str = GROUP_KIND) -> Graph:
 
 def _expand(graph: Graph, node: Node) -> None:
     original, inputs = STANDS_FOR[node.kind()], list(node.inputs())
-    types = [value.type() for value in node.outputs()]
     tensor_list = api.list_type(api.tensor_type())
     if node.kind() == "glow::fused_linear":
         graphs.splice(graph, node, api.parse(_BRANCHED_LINEAR))
@@ -81,4 +80,4 @@ def _expand(graph: Graph, node: Node) -> None:
         inputs = [tensors.output(), graphs.constant_before(node, graph, node.i("dim"))]
         for value in batch_indices:  # the operator is not public, so its schema decides where they go
             inputs.insert(1 if api.schemas_for(original)[0].arguments[1].type.kind() == "TensorType" else 2, value)
-    graphs.replace(node, graphs.insert_before(node, graph, original, inputs, types).outputs())
+    graphs.substitute(graph, node, original, inputs)

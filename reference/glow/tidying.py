@@ -4,13 +4,9 @@ from edge_cts.reference.torchscript import Graph, Node, api, graphs
 from edge_cts.reference.torchscript.effects import Effects
 
 # In place these keep the target's dtype. Their functional forms give bool, or widen integers.
-_OTHER_DTYPE_WHEN_FUNCTIONAL = frozenset(
-    f"aten::{name}_"
-    for names in (
-        "eq ne lt le gt ge not_equal less less_equal greater greater_equal",
-        "logical_and logical_or logical_xor logical_not cumsum cumprod",
-    )
-    for name in names.split()
+_OTHER_DTYPE_WHEN_FUNCTIONAL = graphs.aten_kinds(
+    "eq_ ne_ lt_ le_ gt_ ge_ not_equal_ less_ less_equal_ greater_ greater_equal_",
+    "logical_and_ logical_or_ logical_xor_ logical_not_ cumsum_ cumprod_",
 )
 
 

@@ -28,8 +28,6 @@ from edge_cts.reference.programs.queries import operators as operators_of
 from edge_cts.reference.programs.running import Instance, observe
 from edge_cts.reference.programs.state import mutated_state, state_of, with_state
 
-__all__ = ["Behaviour", "Comparison", "compare"]
-
 ROUNDINGS = 16  # by which each operand is moved
 ELEMENT_FACTOR = 4  # by which one element may exceed what that moved it by
 MATERIAL = 0.01  # a relative RMS difference that is never called the same, even if rounding could explain it

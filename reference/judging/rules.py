@@ -1,7 +1,6 @@
 """Works out what each output should be, and how far each of its elements may be off."""
 
 import dataclasses
-import operator
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -33,7 +32,7 @@ from edge_cts.reference.judging.limits import Limits
 from edge_cts.reference.judging.members import Values
 from edge_cts.reference.judging.oracle import Oracle, in_float64, widened
 from edge_cts.reference.judging.tracing import Tracer
-from edge_cts.reference.programs.queries import declared_dtype, name_of
+from edge_cts.reference.programs.queries import declared_dtype, is_getitem, name_of
 from edge_cts.reference.programs.state import placeholders, state_of
 
 Calls = Sequence[Sequence[Any]]  # the flat inputs of each call
@@ -144,7 +143,7 @@ class _Evidence:
         if len(computing) > 1 or self.program is None:  # A range would say next to nothing, at the cost of many runs.
             return dataclasses.replace(expected, bound=np.where(random, np.inf, expected.bound))
         draws = np.array([run[call][position].array for run in self._draws], dtype=np.float64)
-        low, high = randomness.range_of(node.all_input_nodes[0] if node.target is operator.getitem else node, draws)
+        low, high = randomness.range_of(node.all_input_nodes[0] if is_getitem(node) else node, draws)
         return dataclasses.replace(
             expected,
             value=Value(np.where(random, (low + high) / 2, expected.value.array), expected.value.dtype),

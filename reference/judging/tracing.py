@@ -3,7 +3,6 @@
 So an exact operator after a result, or other values beside it, change nothing of how it is judged.
 """
 
-import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -20,7 +19,7 @@ from edge_cts.reference.judging.expected import Candidates, Origin
 from edge_cts.reference.judging.limits import Limits, carried, choices, moved_choices
 from edge_cts.reference.judging.members import Environment, Values, rerun_with, spread
 from edge_cts.reference.judging.single_op import ulp_bound
-from edge_cts.reference.programs.queries import arguments_of, is_dequantize, name_of
+from edge_cts.reference.programs.queries import arguments_of, is_dequantize, is_getitem, name_of
 
 GRAPH_FACTOR = 2.5  # the RMS limit, in spreads of the ensemble
 _CHOICE_FACTOR = 2  # how far a value may move when an index is chosen, in RMS limits
@@ -60,7 +59,7 @@ class Tracer:
 
     def _after_exact(self, node: Node, values: Environment) -> list[Known] | None:
         """None if the operands' limits do not say enough."""
-        if node.target is operator.getitem:
+        if is_getitem(node):
             source, position = node.args
             assert isinstance(source, Node) and isinstance(position, int)
             flat = all(isinstance(each, Tensor) for each in values[source].exact)

@@ -3,27 +3,22 @@
 from collections.abc import Sequence
 
 from edge_cts.reference.emitted.errors import InvalidGraph, NotInterpretable, Refused
-from edge_cts.reference.emitted.graph import Array, Encoding, Graph, Op, OtherEncoding, Tensor
+from edge_cts.reference.emitted.graph import Array, Graph
 from edge_cts.reference.emitted.values import Stored
 from edge_cts.reference.qnn.builder import Builder
 from edge_cts.reference.qnn.datatypes import DataType
 from edge_cts.reference.qnn.index_put_graphs import lower_index_put
-from edge_cts.reference.qnn.op_rules import HALF_LIBRARY, LIBRARY, OPS
+from edge_cts.reference.qnn.op_rules import HALF_LIBRARY, LIBRARY
 
 __all__ = [
     "HALF_LIBRARY",
     "LIBRARY",
-    "OPS",
     "Builder",
     "DataType",
-    "Encoding",
     "Graph",
     "InvalidGraph",
     "NotInterpretable",
-    "Op",
-    "OtherEncoding",
     "Refused",
-    "Tensor",
     "interpret",
     "lower_index_put",
 ]

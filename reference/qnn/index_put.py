@@ -30,8 +30,6 @@ from edge_cts.reference.qnn.builder import Builder
 from edge_cts.reference.qnn.datatypes import DataType
 from edge_cts.reference.qnn.op_rules.indexing import REDUCE_ADD
 
-__all__ = ["Operand", "add_index_put"]
-
 
 class Operand(NamedTuple):
     tensor: Tensor

@@ -25,14 +25,10 @@ _VIEWS = frozenset({"prim::ConstantChunk", "prim::unchecked_cast", "prim::unchec
 _HARMLESS_BARRIERS = frozenset({"prim::Print", "prim::RaiseException", "aten::warn"})
 
 # Their schemas promise a fresh result, but it can be an argument, or a view of one.
-_UNDECLARED_VIEWS = frozenset(
-    f"aten::{name}"
-    for names in (
-        "dropout feature_dropout alpha_dropout feature_alpha_dropout type_as conj_physical dequantize to_dense",
-        "atleast_1d atleast_2d atleast_3d broadcast_tensors meshgrid cartesian_prod einsum sum_to_size",
-        "_unsafe_view unsafe_chunk unsafe_split unsafe_split_with_sizes set_ set_data",
-    )
-    for name in names.split()
+_UNDECLARED_VIEWS = graphs.aten_kinds(
+    "dropout feature_dropout alpha_dropout feature_alpha_dropout type_as conj_physical dequantize to_dense",
+    "atleast_1d atleast_2d atleast_3d broadcast_tensors meshgrid cartesian_prod einsum sum_to_size",
+    "_unsafe_view unsafe_chunk unsafe_split unsafe_split_with_sizes set_ set_data",
 ) | {"fb::equally_split", "glow::fused_split"}
 
 # They update running statistics when this argument is true, which their schemas do not say either.

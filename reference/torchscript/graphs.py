@@ -10,6 +10,10 @@ CONSTANT = "prim::Constant"
 SUBGRAPH = "Subgraph"
 
 
+def aten_kinds(*lines: str) -> frozenset[str]:
+    return frozenset(f"aten::{name}" for line in lines for name in line.split())
+
+
 # torch's iterators end with a C++ exception, which costs more than all else that a pass does to a node.
 def inputs_of(node: Node) -> list[Value]:
     return [node.inputsAt(index) for index in range(node.inputsSize())]
@@ -35,9 +39,7 @@ def is_constant(value: Value) -> bool:
 def all_nodes(block: Graph | NodeBlock) -> Iterator[Node]:
     """Nodes at any depth of control flow, each before those of its blocks. Subgraphs are not entered."""
     for node in block.nodes():
-        yield node
-        for inner in blocks_of(node):
-            yield from all_nodes(inner)
+        yield from with_nested(node)
 
 
 def with_nested(node: Node) -> Iterator[Node]:
@@ -95,6 +97,13 @@ def replace(node: Node, values: Iterable[Value], *, keep_names: bool = True) -> 
             new.copyMetadata(old)
         old.replaceAllUsesWith(new)
     node.destroy()
+
+
+def substitute(graph: Graph, node: Node, kind: str, inputs: Sequence[Value], *, keep_names: bool = True) -> Node:
+    """Replace a node by a new one, whose outputs have the same types."""
+    new = insert_before(node, graph, kind, inputs, (value.type() for value in outputs_of(node)))
+    replace(node, outputs_of(new), keep_names=keep_names)
+    return new
 
 
 def splice(graph: Graph, node: Node, body: Graph) -> None:

@@ -17,13 +17,15 @@ What it preserves
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch.fx import Node, map_arg
+from torch.fx import Node
 
 from edge_cts.reference.programs.queries import is_tensor
+from edge_cts.reference.programs.running import as_declared
 from edge_cts.reference.transforms.nodes import arguments, aten, calls, operand, rank, traced
 from edge_cts.reference.transforms.rewriting import Rewriter, transformation
 
@@ -40,7 +42,7 @@ def recognize_bilinear(rewriter: Rewriter) -> None:
             shapes = (*traced(image).shape[2:], *traced(result).shape[2:])
             if not all(isinstance(size, int) and size > 0 for size in shapes):
                 continue
-            if settings := _upsampling_like(_region(rewriter, image, result), traced(image).shape[2:]):
+            if settings := _upsampling_like(partial(_run_region, rewriter, image, result), traced(image).shape[2:]):
                 rewriter.replace(result, rewriter.call(aten.upsample_bilinear2d.default, image, *settings))
                 rewriter.drop_unused()
                 break
@@ -80,23 +82,17 @@ def _linear_in(rewriter: Rewriter, node: Node) -> list[Node]:
     return variable if is_linear and rank(node) == 4 else []
 
 
-def _region(rewriter: Rewriter, image: Node, result: Node) -> Callable[[torch.Tensor], torch.Tensor]:
-    def run(probe: torch.Tensor) -> torch.Tensor:
-        known: dict[Node, Any] = {image: probe}
+def _run_region(rewriter: Rewriter, image: Node, result: Node, probe: torch.Tensor) -> Any:
+    known: dict[Node, Any] = {image: probe}
 
-        def evaluate(node: Node) -> Any:
-            if node not in known and (constant := rewriter.value(node)) is not None:
-                return constant
-            if node not in known:
-                op: Any = node.target
-                args, kwargs = map_arg((node.args, node.kwargs), evaluate)
-                known[node] = args[0] if calls(node, _COPIES) else op(*args, **kwargs)
-            return known[node]
+    def evaluate(node: Node) -> Any:
+        if node not in known and (constant := rewriter.value(node)) is not None:
+            return constant
+        if node not in known:
+            known[node] = evaluate(operand(node)) if calls(node, _COPIES) else as_declared(node, evaluate)
+        return known[node]
 
-        mapped: torch.Tensor = evaluate(result)
-        return mapped
-
-    return run
+    return evaluate(result)
 
 
 def _upsampling_like(region: Callable[[torch.Tensor], torch.Tensor], sizes: torch.Size) -> tuple[Any, ...] | None:

@@ -31,9 +31,8 @@ def linear_as_conv2d(rewriter: Rewriter) -> None:
         pixels = encoded(rewriter, pixels, dequantized_from(x))
         kernel = with_trailing_axes(rewriter, weight, 2)
         if bias is None or same_sizes(traced(bias).shape, traced(weight).shape[:1]):
-            y = encoded(
-                rewriter, rewriter.call(aten.conv2d.default, pixels, kernel, bias), quantized_by_all_users(linear)
-            )
+            y = rewriter.call(aten.conv2d.default, pixels, kernel, bias)
+            y = encoded(rewriter, y, quantized_by_all_users(linear))
             bias = None
         else:
             y = rewriter.call(aten.conv2d.default, pixels, kernel)

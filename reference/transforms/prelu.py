@@ -26,6 +26,5 @@ def reshape_prelu(rewriter: Rewriter) -> None:
             continue
         if calls(prelu, "prelu") or slopes.numel() == 1 != traced(x).shape[1]:
             slopes = slopes.reshape(-1).expand(traced(x).shape[1]).reshape(1, -1, *[1] * (rank(x) - 2))
-            rewriter.replace(
-                prelu, rewriter.call(aten._prelu_kernel.default, x, rewriter.constant(slopes, weight.name))
-            )
+            stored = rewriter.constant(slopes, weight.name)
+            rewriter.replace(prelu, rewriter.call(aten._prelu_kernel.default, x, stored))

@@ -13,13 +13,8 @@ from torch.fx.experimental.symbolic_shapes import free_symbols, optimization_hin
 from edge_cts.reference.programs.editing import Draft
 from edge_cts.reference.programs.fitness import require_aten
 from edge_cts.reference.programs.purity import is_pure, pinned_nodes, views_behind
-from edge_cts.reference.programs.queries import (
-    attribute_of,
-    is_getitem,
-    is_mutating,
-    is_quantize_or_dequantize,
-    is_tensor,
-)
+from edge_cts.reference.programs.queries import attribute_of, is_getitem, is_mutating, is_quantization, is_tensor
+from edge_cts.reference.programs.running import as_declared
 from edge_cts.reference.programs.state import stored_tensors
 from edge_cts.reference.transforms.nodes import aten, calls, inverse, operand, same_layout, same_sizes, traced
 
@@ -65,9 +60,7 @@ class Rewriter:
         if node not in self._values:
             self._values[node] = None
             if self._follows_from_operands(node) and all(self.value(x) is not None for x in node.all_input_nodes):
-                op: Any = node.target
-                args, kwargs = map_arg((node.args, node.kwargs), self._values.__getitem__)
-                self._values[node] = op(*args, **kwargs)
+                self._values[node] = as_declared(node, self._values.__getitem__)
         return self._values[node]
 
     def constant(self, value: torch.Tensor, name: str = "constant") -> Node:
@@ -147,7 +140,7 @@ class Rewriter:
         return self._draft.finish()
 
     def _follows_from_operands(self, node: Node) -> bool:
-        plain = is_getitem(node) or (is_pure(node) and not is_quantize_or_dequantize(str(node.target)))
+        plain = is_getitem(node) or (is_pure(node) and not is_quantization(node))
         return plain and node not in self._pinned and not free_symbols(node.meta.get("val"))
 
     def _laid_out_like(self, wanted: torch.Tensor, node: Node) -> Node:

@@ -84,10 +84,8 @@ class XnnpackOps(OpSet):
         return self.emit("Conv2d", [x, self._filter(weights, x), bias], shape, **params)
 
     def transposed_convolution(self, x: Tensor, weights: Array, bias: Tensor | None, window: Window) -> Tensor:
-        shape, params = (
-            spread_shape(x, window, weights.shape[2] * weights.shape[4]),
-            _convolution_params(weights, window),
-        )
+        shape = spread_shape(x, window, weights.shape[2] * weights.shape[4])
+        params = _convolution_params(weights, window)
         return self.emit("ConvTranspose2d", [x, self._filter(weights, x), bias], shape, **params)
 
     def _filter(self, weights: Array, like: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ from torch.fx import Node
 from edge_cts.reference.programs.queries import is_getitem, is_quantization
 from edge_cts.reference.xnnpack_partitioner.claims import NO_RULE, NOT_ENABLED, Claim, Decisions, Options, Refusal
 from edge_cts.reference.xnnpack_partitioner.merging import merge
-from edge_cts.reference.xnnpack_partitioner.rules import RULES, Precision, Support
+from edge_cts.reference.xnnpack_partitioner.rules import RULES, Precision
 from edge_cts.reference.xnnpack_partitioner.site import PartitionError
 
 __all__ = [
@@ -34,7 +34,6 @@ __all__ = [
     "PartitionError",
     "Partitioning",
     "Precision",
-    "Support",
     "kept_from_decomposition",
     "partition",
 ]

@@ -18,13 +18,9 @@ class Constraint:
     holds: Callable[[Site], object]
 
 
-def _tensors(site: Site) -> list[torch.Tensor]:
-    return [*site.operands, *site.results]
-
-
 def _has_supported_dtypes(site: Site) -> bool:
     supported = (torch.float32, torch.float16, *([torch.int8] if is_quantization(site.node) else []))
-    return all(value.dtype in supported for value in _tensors(site))
+    return all(value.dtype in supported for value in site.tensors)
 
 
 def _symbolic_dims(value: torch.Tensor) -> int:
@@ -33,30 +29,30 @@ def _symbolic_dims(value: torch.Tensor) -> int:
 
 ONLY_TENSORS = Constraint(
     "an argument is a number that is computed at run time",
-    lambda s: all(isinstance(value, torch.Tensor) for value in _tensors(s)),
+    lambda s: all(isinstance(value, torch.Tensor) for value in s.tensors),
 )
 SUPPORTED_DTYPES = Constraint(
     "a tensor is neither float32 nor float16 (nor int8, where quantized)", _has_supported_dtypes
 )
 ONE_DTYPE = Constraint(
     "its tensors differ in dtype",
-    lambda s: is_quantization(s.node) or len({value.dtype for value in _tensors(s)}) == 1,
+    lambda s: is_quantization(s.node) or len({value.dtype for value in s.tensors}) == 1,
 )
-KNOWN_SIZES = Constraint("a size depends on the data", lambda s: not has_free_unbacked_symbols(_tensors(s)))
+KNOWN_SIZES = Constraint("a size depends on the data", lambda s: not has_free_unbacked_symbols(s.tensors))
 NOT_EMPTY = Constraint(
     "a tensor is empty",
-    lambda s: not any(isinstance(size, int) and size == 0 for value in _tensors(s) for size in value.shape),
+    lambda s: not any(isinstance(size, int) and size == 0 for value in s.tensors for size in value.shape),
 )
 RANK_LIMIT = Constraint(
-    f"a tensor has more than {MAX_RANK} dimensions", lambda s: all(value.dim() <= MAX_RANK for value in _tensors(s))
+    f"a tensor has more than {MAX_RANK} dimensions", lambda s: all(value.dim() <= MAX_RANK for value in s.tensors)
 )
 # For every row, and in this order: each may rely on those before it.
 COMMON = (ONLY_TENSORS, SUPPORTED_DTYPES, ONE_DTYPE, KNOWN_SIZES, NOT_EMPTY, RANK_LIMIT)
 
 RANK_4 = Constraint("the input does not have 4 dimensions", lambda s: s.input.dim() == 4)
-STATIC_SHAPES = Constraint("a size is dynamic", lambda s: not any(map(_symbolic_dims, _tensors(s))))
+STATIC_SHAPES = Constraint("a size is dynamic", lambda s: not any(map(_symbolic_dims, s.tensors)))
 ONE_DYNAMIC_SIZE = Constraint(
-    "it needs a reshape with more than one dynamic size", lambda s: _symbolic_dims(s.results[0]) <= 1
+    "it needs a reshape with more than one dynamic size", lambda s: _symbolic_dims(s.result) <= 1
 )
 FIRST_RESULT_ONLY = Constraint(
     "a result other than the first is read", lambda s: all(is_getitem(u) and u.args[1] == 0 for u in s.node.users)
@@ -66,7 +62,7 @@ UNIT_ALPHA = Constraint("alpha is not 1", lambda s: s["alpha"] == 1)
 UNIT_BETA = Constraint("beta is not 1", lambda s: s["beta"] == 1)
 BIAS_IS_A_ROW = Constraint(
     "the bias is not a vector with an element for each column",
-    lambda s: s.tensor("self").shape == s.results[0].shape[-1:],
+    lambda s: s.tensor("self").shape == s.result.shape[-1:],
 )
 SQUARE = Constraint("the exponent is not 2", lambda s: s["exponent"] == 2)
 EXACT_GELU = Constraint("it is the tanh approximation", lambda s: s["approximate"] == "none")
@@ -118,7 +114,7 @@ SEVERAL_TENSORS = Constraint("there is only one tensor to join", lambda s: len(s
 NO_CROPPING = Constraint("a padding is negative", lambda s: all(amount >= 0 for amount in s["pad"]))
 UNIT_STEP = Constraint("the step is not 1", lambda s: s["step"] == 1)
 TRAILING_DIM = Constraint("the new dimension is not the last", lambda s: s["dim"] in (-1, s.input.dim()))
-SAME_LAYOUT = Constraint("it changes the layout", lambda s: dim_order(s.input) == dim_order(s.results[0]))
+SAME_LAYOUT = Constraint("it changes the layout", lambda s: dim_order(s.input) == dim_order(s.result))
 
 
 def _keeps_its_quantization(site: Site) -> bool:

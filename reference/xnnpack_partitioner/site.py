@@ -99,11 +99,11 @@ class Site:
         return value
 
     @property
-    def operands(self) -> list[Any]:
-        return [operand.meta["val"] for operand in self.node.all_input_nodes]
-
-    @property
-    def results(self) -> list[Any]:
+    def result(self) -> Any:
         """Of several results only the first counts: a constraint sees to it that the others are not read."""
         value = self.node.meta["val"]
-        return [value[0] if isinstance(value, tuple | list) else value]
+        return value[0] if isinstance(value, tuple | list) else value
+
+    @property
+    def tensors(self) -> list[Any]:
+        return [*(operand.meta["val"] for operand in self.node.all_input_nodes), self.result]

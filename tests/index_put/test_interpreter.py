@@ -2,17 +2,8 @@ import numpy as np
 import pytest
 from parameterized import parameterized
 
-from edge_cts.reference.qnn import (
-    DataType,
-    Encoding,
-    Graph,
-    InvalidGraph,
-    NotInterpretable,
-    Op,
-    OtherEncoding,
-    Tensor,
-    interpret,
-)
+from edge_cts.reference.emitted.graph import Encoding, Graph, Op, OtherEncoding, Tensor
+from edge_cts.reference.qnn import DataType, InvalidGraph, NotInterpretable, interpret
 
 F32, I32, I64, BOOL, Q8 = DataType.FLOAT_32, DataType.INT_32, DataType.INT_64, DataType.BOOL_8, DataType.UFIXED_POINT_8
 HALVES, WHOLES = Encoding(0.5, -10), Encoding(1.0, 0)

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from edge_cts.reference import qnn, xnnpack
 from edge_cts.reference.emitted.errors import InvalidGraph, NotInterpretable
 from edge_cts.reference.emitted.graph import ChannelEncoding, DynamicEncoding, Encoding, Graph, Op, Tensor
-from edge_cts.reference.qnn import OPS
 from edge_cts.reference.qnn.datatypes import DATA_TYPES
+from edge_cts.reference.qnn.op_rules import OPS
 
 RNG = np.random.default_rng(0)
 XNN = xnnpack.DataType

@@ -31,10 +31,6 @@ def _only_operation(number: int, function: functions.Function, inputs: int = 1, 
     return _of(chosen, inputs, **defaults, operation=-1)
 
 
-def _divide(a: Array, b: Array) -> Array:
-    return np.asarray(a / b)  # An integer output drops the fraction.
-
-
 def _round(x: Array) -> Array:
     if (np.abs(x - np.trunc(x)) == 0.5).any():
         raise NotInterpretable("it is not established which way a tie goes")
@@ -120,7 +116,7 @@ OPS = {
     "Tanh": _of(np.tanh),
     "ElementWiseAdd": Definition(_add, 2, complete=True),
     "ElementWiseBinary": _only_operation(FLOOR_DIVIDE, lambda a, b: np.floor(a / b), 2),
-    "ElementWiseDivide": _of(_divide, 2),
+    "ElementWiseDivide": _of(np.divide, 2),  # An integer output drops the fraction.
     "ElementWiseMaximum": _of(np.maximum, 2),
     "ElementWiseMinimum": _of(np.minimum, 2),
     "ElementWiseMultiply": _of(np.multiply, 2),

@@ -30,16 +30,18 @@ def _scatter_nd(op: Op, data: Array, indices: Array, updates: Array) -> list[Arr
     outside = rows[((rows < 0) | (rows >= data.shape[:depth])).any(axis=1)]
     if len(outside):
         raise InvalidGraph(f"index {outside[0].tolist()} lies outside data of shape {list(data.shape)}")
+    return [_scattered(data, tuple(rows.T), updates.reshape(-1, *data.shape[depth:]), reduction)]
 
-    result = data.copy()
-    for row, update in zip(map(tuple, rows), updates.reshape(-1, *data.shape[depth:]), strict=True):
-        if reduction == REDUCE_ADD:
-            result[row] += update
-        elif reduction == REDUCE_MULTIPLY:
-            result[row] *= update
-        else:
-            result[row] = update
-    return [result]
+
+def _scattered(x: Array, where: tuple[Array, ...], updates: Array, reduction: int) -> Array:
+    result = x.copy()
+    if reduction == REDUCE_NONE:
+        result[where] = updates
+    elif reduction in (REDUCE_ADD, REDUCE_MULTIPLY):
+        (np.add if reduction == REDUCE_ADD else np.multiply).at(result, where, updates)
+    else:
+        raise NotInterpretable(f"the interpreter lacks the reduction {reduction}")
+    return result
 
 
 def _check_indices(indices: Array, size: int) -> None:
@@ -74,14 +76,7 @@ def _gather_elements(op: Op, x: Array, indices: Array) -> list[Array]:
 def _scatter_elements(op: Op, x: Array, indices: Array, updates: Array) -> list[Array]:
     if updates.shape != indices.shape:
         raise NotInterpretable("its updates and indices differ in shape")
-    result, where, reduction = x.copy(), _positions(op, x, indices), op.params.get("reduction", REDUCE_NONE)
-    if reduction == REDUCE_NONE:
-        result[where] = updates
-    elif reduction in (REDUCE_ADD, REDUCE_MULTIPLY):
-        (np.add if reduction == REDUCE_ADD else np.multiply).at(result, where, updates)
-    else:
-        raise NotInterpretable(f"the interpreter lacks the reduction {reduction}")
-    return [result]
+    return [_scattered(x, _positions(op, x, indices), updates, op.params.get("reduction", REDUCE_NONE))]
 
 
 OPS = {

@@ -25,8 +25,6 @@ from edge_cts.reference.transforms.decompositions.conditions import Inapplicable
 from edge_cts.reference.transforms.nodes import aten, first_result_only, results, traced
 from edge_cts.reference.transforms.rewriting import Rewriter
 
-__all__ = ["RULES", "decompose"]
-
 
 def _without_autocast(device: str, dtype: Any, enabled: bool, cache: Any, body: Any, *operands: Any) -> Any:
     require(not enabled)  # Where it is on, it decides the dtypes in its body.
