@@ -57,7 +57,7 @@ def test_a_model_is_measured_beside_eager_and_portable_at_each_thread_count(on_h
         ours, portable = records["xnnpack", "host", threads], records["portable", "host", threads]
         assert (ours.kind, ours.verdict) == ("latency", "pass")
         assert set(ours.metrics) >= TIMES | COSTS | {"speedup_low", "portable_speedup_high"}
-        assert len(ours.blocks["ms"]) == 6
+        assert len(ours.blocks.ms) == 6
         assert ours.metrics["speedup"] == pytest.approx(ours.metrics["eager_ms"] / ours.metrics["latency_ms"])
         ratio = portable.metrics["latency_ms"] / ours.metrics["latency_ms"]
         assert ours.metrics["portable_speedup"] == pytest.approx(ratio)
@@ -76,7 +76,7 @@ def test_the_htp_emulator_gives_memory_traffic_and_no_time(on_host):
 
 def test_the_profile_has_operators_inside_and_outside_the_delegate(on_host):
     _, shown, records = on_host
-    rows = {row["operator"]: (row["delegated"], row["calls"]) for row in records["xnnpack", "host", 1].profile}
+    rows = {row.operator: (row.delegated, row.calls) for row in records["xnnpack", "host", 1].profile}
     assert rows["cumsum.out"] == (False, 1)
     assert [row for name, row in rows.items() if name.startswith("Fully Connected")] == [(True, 2)]
     assert "outside any delegate" in shown
@@ -98,7 +98,7 @@ def test_compare_exits_with_1_on_a_slowdown(on_host, tmp_path):
     (tmp_path / "run.json").write_bytes((folder / "out/run.json").read_bytes())
     slower = [record.model_copy(deep=True) for record in records.values()]
     for record in (each for each in slower if each.backend == "xnnpack"):
-        record.blocks["ms"] = [ms * 1e9 for ms in record.blocks["ms"]]  # beyond any noise
+        record.blocks.ms = [ms * 1e9 for ms in record.blocks.ms]  # beyond any noise
     (tmp_path / "results.jsonl").write_text("".join(record.model_dump_json() + "\n" for record in slower))
     statuses = [
         CliRunner().invoke(app, ["compare", str(folder / "out"), str(new)]) for new in (folder / "out", tmp_path)
@@ -116,7 +116,7 @@ def test_a_device_is_timed_and_qemu_is_counted(tmp_path):
     records = {record.target: record for record in read_results(tmp_path)[1]}
     native, counted = records["native"], records[QEMU].metrics
     assert set(native.metrics) >= TIMES | COSTS
-    assert "cumsum.out" in {row["operator"] for row in native.profile}
+    assert "cumsum.out" in {row.operator for row in native.profile}
     products = 2 * 16 * 64 * 64
     assert products / 4 < counted["instructions"] < products  # NEON multiplies four at a time
     assert counted["instructions"] == records[again].metrics["instructions"]
