@@ -1,6 +1,5 @@
 """What import-linter cannot hold of the design."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +9,12 @@ import pytest
 import edge_cts
 
 PACKAGE = Path(edge_cts.__file__).parent
-# The list of the built-in adapters, and the checks, each of which is about some backend's pass or builder.
-ABOUT_BACKENDS = re.compile(r"backends/registry\.py|conformance/(suites/|known_defects/|test_)")
+ABOUT_BACKENDS = (
+    "backends/registry.py",  # the list of the built-in adapters
+    *("conformance/test_", "conformance/suites/"),  # each check is about some backend's pass or builder
+    "backends/targets/device_runner/CMakeLists.txt",  # the libraries that ExecuTorch installs
+    "reference/torchscript/effects.py",  # an operator in Glow's namespace
+)
 
 
 def sources():
@@ -24,7 +27,7 @@ def sources():
 def test_no_shared_file_names_a_backend(backend):
     naming = {name for name, text in sources().items() if backend in text.lower()}
     assert "backends/registry.py" in naming
-    assert [name for name in sorted(naming) if backend not in name and not ABOUT_BACKENDS.match(name)] == []
+    assert [name for name in sorted(naming) if backend not in name and not name.startswith(ABOUT_BACKENDS)] == []
 
 
 def test_checks_are_listed_without_executorch():

@@ -53,6 +53,7 @@ class Recording:
     unfinished: list[Call] = field(default_factory=list)  # the calls since the last partition was finished
     partitions: dict[bytes, list[Call]] = field(default_factory=dict)
     graphs: dict[bytes, Graph] = field(default_factory=dict)
+    announce: Callable[[str | None], None] = lambda builder: None  # told which builder has control, in case it dies
 
     def observed(self, build: Build, builder: Builder, program: ExportedProgram) -> Build:
         """`build`, with each call recorded, even one that raises. `program` is the partition after its passes."""
@@ -61,11 +62,14 @@ class Recording:
             call = Call(builder, node, program, arguments)
             self.calls.append(call)
             self.unfinished.append(call)
+            self.announce(str(builder))
             try:
                 ops = build(node, *arguments)
             except Exception as error:
                 call.error = error
                 raise
+            finally:
+                self.announce(None)
             call.emitted = [] if ops is None else ops if isinstance(ops, list) else [ops]
             return ops
 

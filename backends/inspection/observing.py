@@ -12,7 +12,6 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from edge_cts.backends.base import Backend
 from edge_cts.backends.inspection import hooks
 from edge_cts.backends.inspection.explicit import explicit
 from edge_cts.backends.inspection.hooks import Finished
@@ -66,7 +65,7 @@ class Observation:
 
 
 def observe_passes(
-    backend: Backend,
+    backend: Any,  # a Backend, whose module imports this package
     module: torch.nn.Module,
     inputs: Sequence[tuple[Any, ...]],
     dynamic_shapes: Any,

@@ -137,8 +137,8 @@ class _Inquiry:
 
     def _while_lowering(self) -> Diagnosis | None:
         stack = self.stack
-        if stack.builder:
-            return Diagnosis(Part.LOWERING, "It happens while this builder has control.", stack.builder)
+        if builder := stack.builder or (self.died and self.interpreting.facts.get("current_builder")):
+            return Diagnosis(Part.LOWERING, "It happens while this builder has control.", builder)
         if stack.within("prepare_pt2e", "convert_pt2e"):
             return Diagnosis(Part.QUANTIZER, "It happens while the model is being quantized.")
         if stack.within("partition", "ops_to_not_decompose"):
@@ -227,9 +227,12 @@ class _Inquiry:
         return self.tracing.value_or(PassTrace([], self.tracing.why))
 
     @cached_property
+    def interpreting(self) -> Reply[LoweringFinding]:
+        return self.trials.probe(interpret_delegates, self.address)
+
+    @property
     def interpreted(self) -> LoweringFinding:
-        reply = self.trials.probe(interpret_delegates, self.address)
-        return reply.value_or(LoweringFinding(Agreement.UNDETERMINED, reply.why))
+        return self.interpreting.value_or(LoweringFinding(Agreement.UNDETERMINED, self.interpreting.why))
 
     @cached_property
     def stack(self) -> Stack:

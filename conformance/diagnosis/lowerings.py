@@ -17,7 +17,7 @@ from edge_cts.backends.inspection.builder_inspector import Builder, BuilderInspe
 from edge_cts.backends.inspection.interpreted import Partition, Trace, Watch, interpreted
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.errors import first_line
-from edge_cts.conformance.harness import pipeline
+from edge_cts.conformance.harness import pipeline, stages
 from edge_cts.conformance.harness.adapters import arithmetic_of
 from edge_cts.conformance.harness.preparation import prepare
 from edge_cts.reference.arithmetic import Arithmetic
@@ -91,7 +91,8 @@ def capture(case: Case, backend: Any, precision: str, seed: int) -> Captured:
     inspector = builders_of(backend)
     from edge_cts.backends.edge_graph import to_aten
 
-    recording, edges, to_edge = Recording(), [], backend.to_edge
+    recording = Recording(announce=lambda builder: stages.note(current_builder=builder))
+    edges, to_edge = [], backend.to_edge
 
     def to_edge_and_keep(*args: Any, **kwargs: Any) -> Any:
         edge = to_edge(*args, **kwargs)

@@ -77,6 +77,14 @@ def test_a_planted_fault_is_charged_to_its_part(runner, model, fault, culprit):
     assert (record.verdict, diagnose(trials, model, record).culprit) == (Verdict.WRONG_RESULT, culprit)
 
 
+def test_a_builder_that_crashes_is_named(model):
+    with Runner(Settings()) as runner:
+        trials = Trials(runner, "toy_faults:Crashes", "fp32")
+        record = trials.record(model, trials.attempt(model))
+        culprit = diagnose(trials, model, record).culprit
+    assert (record.verdict, culprit) == (Verdict.CRASH, "lowering crashing (toy.swish.default)")
+
+
 def test_check_names_the_builder_of_its_own_operator(model, tmp_path):
     arguments = ["check", model.model, "--diagnose", "--in-process", "--results", str(tmp_path / "r")]
     result = CliRunner().invoke(app, [*arguments, "--backend", "toy_faults:SquaresTheGate"], catch_exceptions=False)

@@ -1,5 +1,7 @@
 """The toy delegate with a fault in one pass or builder. Each lies in what only its inspector can explain."""
 
+import ctypes
+
 import toy_delegate
 from pass_faults import nodes_of, with_fault
 from toy_adapter import ToyBackend
@@ -35,7 +37,12 @@ def swish_of_the_gate(node):
     return [gate, product | {"operands": [gate["result"]] * 2}]
 
 
+def crashing(node):
+    ctypes.string_at(0)
+
+
 WrongFloor = type(with_fault(ToyBackend, FuseRelu, _raise_the_floor))
 WrongBeta = type(with_fault(ToyBackend, MakeSwish, _steepen))
 DropsTheFloor = _with_builder("aten.add.Tensor", add_without_floor)
+Crashes = _with_builder("toy.swish.default", crashing)
 SquaresTheGate = _with_builder("toy.swish.default", swish_of_the_gate)
