@@ -43,3 +43,4 @@ class Task:
     metric: Metric | OwnMetric | None = None  # if None: top-1 for labels or an integer output, or else cosine
     max_loss: float | None = None
     judged_calls: Sequence[int] = ()  # those of `Model.inputs` that are samples, and so show what rounding costs
+    overwrites_state: bool = False  # no sample reads what an earlier one has left, so none needs a fresh program
