@@ -1,6 +1,7 @@
 """A quantized program is held against its quantize/dequantize graph, and that graph and the program against float."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -32,16 +33,17 @@ class Accuracy:
     """What a quantized program's outputs are measured against."""
 
     floats: quantizer.Floats
-    graph_results: Results
+    graph_results: Results  # empty for a program that came without its graph
     measured_calls: list[int]  # of a whole model: those that it was not calibrated on, if there are any
     choice_sqnr_db: float  # of the values in the graph that an index is chosen among
     of_pieces: bool
+    on_calibration_inputs: bool = False  # there were no others to measure
+    requirement_met: bool = False  # on the user's data, by the user's metric
 
     @classmethod
     def of(cls, prepared: Prepared, graph: Expectation, results: Results) -> "Accuracy":
-        floats, whole = prepared.expectation.calls, prepared.case.is_whole_model
-        inputs = [[Value.of(each).array.tobytes() for each in tree_leaves(call)] for call in prepared.model.inputs]
-        calls = ([call for call, given in enumerate(inputs) if given != inputs[0]] or [0]) if whole else []
+        floats, unseen = prepared.expectation.calls, _unseen_calls(prepared.model)
+        calls = (unseen or [0]) if prepared.case.is_whole_model else []
         scores = [
             (dataclasses.replace(exact, value=Value(exact.candidates.values, "")), Value(rule.candidates.values, ""))
             for call in calls
@@ -49,7 +51,14 @@ class Accuracy:
             if exact.candidates and rule.candidates
         ]
         of_choices = quantizer.sqnr_db([[exact] for exact, _ in scores], [[got] for _, got in scores], by_origin=False)
-        return cls(floats, results, calls, of_choices, prepared.case.in_pieces)
+        return cls(floats, results, calls, of_choices, prepared.case.in_pieces, not unseen)
+
+    @classmethod
+    def without_graph(cls, prepared: Prepared) -> "Accuracy":
+        """For a program that was quantized elsewhere, of which only the float model is known."""
+        model = prepared.model
+        calls = (model.task and model.task.judged_calls) or range(len(model.inputs))
+        return cls(prepared.expectation.calls, [], list(calls), math.inf, of_pieces=False)
 
     @property
     def graph_sqnr_db(self) -> float:
@@ -59,7 +68,12 @@ class Accuracy:
     @property
     def graph_is_healthy(self) -> bool:
         """It is finite, and so far above the floor that rounding cannot take a program below."""
-        return self.sqnr_db(self.graph_results) > 2 * MODEL_FLOOR_DB and not self.ruin(self.graph_results)
+        graph = self.graph_results
+        return (
+            bool(graph)
+            and self.sqnr_db(graph) > 2 * MODEL_FLOOR_DB
+            and not quantizer.lost_finiteness(self.floats, graph)
+        )
 
     def sqnr_db(self, results: Results) -> float:
         if not self.measured_calls:
@@ -76,7 +90,7 @@ class Accuracy:
         rule, exact, got = graph.calls[0][position], self.floats[0][position], results[0][position]
         if self.of_pieces:
             return quantizer.is_near_either(got, rule.value, exact.value)
-        # A whole model's floats have been held to the floor.
+        # A whole model's floats have been held to the floor, or to its user's requirement.
         return bool(self.measured_calls and rule.origins) and all(each.quantized for each in rule.origins.values())
 
     def ruin(self, results: Results) -> Fault | None:
@@ -85,9 +99,20 @@ class Accuracy:
             return Fault(FaultKind.VALUES, lost)
         if not self.measured_calls or (sqnr := self.sqnr_db(results)) >= MODEL_FLOOR_DB:
             return None
-        inputs = "its calibration inputs" if self.measured_calls == [0] else "inputs that it was not calibrated on"
+        # Beside a healthy graph the noise is the program's own, which no requirement excuses.
+        if self.requirement_met and not self.graph_is_healthy:
+            return None
+        inputs = "its calibration inputs" if self.on_calibration_inputs else "inputs that it was not calibrated on"
         found = f"the program has an SQNR of {sqnr:.1f} dB against float, on {inputs}"
         return Fault(FaultKind.NOISE, f"{found}; the floor is {MODEL_FLOOR_DB:.0f} dB")
+
+
+def _unseen_calls(model: Model) -> list[int]:
+    """Those that the quantizer was not calibrated on. Real samples, where there are any, speak for the model."""
+    if model.task and model.task.judged_calls:
+        return list(model.task.judged_calls)
+    inputs = [[Value.of(each).array.tobytes() for each in tree_leaves(call)] for call in model.inputs]
+    return [call for call, given in enumerate(inputs) if model.recipe.calibration or given != inputs[0]]
 
 
 def run_quantized(module: GraphModule, model: Model, updated: list[int], arithmetic: Arithmetic) -> QuantizedRun:

@@ -84,7 +84,9 @@ def _roles(path: Path, held: list[str], inputs: list[str]) -> tuple[list[str], s
 def _opened(path: Path) -> Iterator[dict[str, _Array]]:
     try:
         with zipfile.ZipFile(path) as archive, contextlib.ExitStack() as files:
-            members = {name.removesuffix(".npy"): files.enter_context(archive.open(name)) for name in archive.namelist()}
+            members = {
+                name.removesuffix(".npy"): files.enter_context(archive.open(name)) for name in archive.namelist()
+            }
             yield {name: _array(f"{path}: {name}", file) for name, file in members.items()}
     except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(f"{path}: it is damaged, or was not written by numpy.savez: {first_line(error)}") from error

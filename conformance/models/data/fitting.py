@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
+from torch.utils.data import default_collate
 
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.errors import UsageError
@@ -50,13 +51,15 @@ class Form:
         """Single items, put together if the example has several."""
         stream = iter(items)
         for first in stream:
-            rows = rows_of(first.calls[0])
-            group = [first, *itertools.islice(stream, self.batch - 1 if rows == 1 else 0)]
+            if len(first.calls) > 1 or rows_of(first.calls[0]) != 1:
+                yield first
+                continue
+            group = [first, *itertools.islice(stream, self.batch - 1)]
             for item in group[1:]:
                 if _shapes(item) != _shapes(first):
                     raise UsageError(f"{item.name}: its shape differs from that of {first.name}, in the same batch")
             call = tree_map(lambda *x: torch.cat(x) if _has_rows(x[0]) else x[0], *(item.calls[0] for item in group))
-            labels = None if first.label is None else torch.stack([torch.as_tensor(item.label) for item in group])
+            labels = None if first.label is None else default_collate([item.label for item in group])
             yield Sample([call], labels, first.name)
 
     def _call(self, call: Call, name: str) -> Call:

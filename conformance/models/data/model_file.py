@@ -34,7 +34,9 @@ def with_data_of_file(
             raise UsageError(f"{path}: {name} must be a function")
     evaluates = "evaluation_data" in names or given.data is not None
     if "MAX_LOSS" in names and not evaluates:
-        raise UsageError(f"{path}: MAX_LOSS needs data to measure the loss on; define evaluation_data(), or give --data")
+        raise UsageError(
+            f"{path}: MAX_LOSS needs data to measure the loss on; define evaluation_data(), or give --data"
+        )
     if not (evaluates or "calibration_inputs" in names):
         return with_data(model, given, str(path))
     file = _File(path, names, Form(model), as_call)
@@ -54,7 +56,8 @@ class _File:
         self._seed = torch.initial_seed()
 
     def samples(self, function: str) -> Iterator[Sample]:
-        return self._form.fitted(self._unfitted(function))
+        form, samples = self._form, self._unfitted(function)
+        return form.fitted(form.batched(samples) if form.batch > 1 else samples)
 
     def preprocessed(self, item: Any) -> Call:
         if (call := self._call(self._names["preprocess"](item))) is None:
