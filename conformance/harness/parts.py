@@ -42,6 +42,8 @@ class Part:
     right_in_pieces: bool = False
     stateful: bool = False  # its calls update buffers or parameters
     state_fault: Fault | None = None  # it reads memory that nobody has cleared, so a right result is luck
+    has_task: bool = False  # it has data to be evaluated on
+    left_out: str = ""  # what of the user's model this is not
 
     @property
     def delegated(self) -> float:
@@ -59,6 +61,8 @@ def with_proof(part: Part, prepared: Prepared, precision: Precision) -> Part:
     return dataclasses.replace(
         part,
         arrived_quantized=arrived,
+        has_task=prepared.model.task is not None,
+        left_out=prepared.model.left_out,
         unproven=("" if "random" in tags else expectation.random) or prepared.untried,
         needs_pieces=prepared.case.is_whole_model and bool(coarse or expectation.loose or expectation.random),
     )

@@ -39,6 +39,7 @@ class Lowered:
     calls: list[list[Any]] = field(repr=False)  # the flat inputs of each call
     parts: list[Part]
     seconds: float = 0.0  # that the backend took to lower it
+    prompt_tokens: int = 0  # the model's
 
 
 def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) -> Lowered:
@@ -87,7 +88,7 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         part = with_quantization(part, each, subject, quantized, prefix, calls[0], row) if quantized else part
         part = with_proof(part, each, row)
         parts.append(dataclasses.replace(part, quantizer_fault=broken, must_run=True) if broken else part)
-    return Lowered(dataclasses.replace(program, quantized=None), calls, parts, seconds)
+    return Lowered(dataclasses.replace(program, quantized=None), calls, parts, seconds, model.prompt_tokens)
 
 
 def execute(lowered: Lowered, backend: Backend) -> Results:
