@@ -136,6 +136,7 @@ class Backend(ABC):
     cacheable: ClassVar[bool] = False
     # What `lower` applies to the suite's cases. A user's model gets only those that it states.
     catalogue_settings: ClassVar[frozenset[ExportSetting]] = frozenset()
+    follows_recipes: ClassVar[bool] = False  # `lower` heeds all of `recipe`, or raises Inexpressible
     recipe = Recipe()  # of the model in hand
     _stated_settings: frozenset[ExportSetting] | None = None
 
@@ -162,6 +163,8 @@ class Backend(ABC):
     @contextlib.contextmanager
     def with_settings(self, stated: frozenset[ExportSetting] | None, recipe: Recipe | None = None) -> Iterator[None]:
         """For the harness to put around `lower`. None stands for the catalogue's."""
+        if recipe and recipe.flow and not self.follows_recipes:
+            raise Inexpressible(f"{type(self).__name__} is no ExecuTorch backend, and cannot follow {recipe.flow}")
         outer = self._stated_settings, self.recipe
         self._stated_settings, self.recipe = stated, recipe or Recipe()
         try:
@@ -175,6 +178,14 @@ class Backend(ABC):
     @abstractmethod
     def lower(self, module: torch.nn.Module, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str) -> Program:
         """Compile the module. At a quantized precision, calibrate on `inputs`."""
+
+    def quantized_graph(
+        self, module: torch.nn.Module, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str
+    ) -> torch.fx.GraphModule:
+        """What `lower` gives as `Program.quantized`. It is asked for only if the recipe `quantizes`."""
+        quantized = self.lower(module, inputs, dynamic_shapes, precision).quantized
+        assert quantized is not None
+        return quantized
 
     @abstractmethod
     def load(self, program: Program) -> Runnable:

@@ -26,6 +26,7 @@ from edge_cts.backends.base import Backend, ExportSetting, GraphCannotRun, Platf
 from edge_cts.backends.inspection.inspector import Inspector, PassInspector
 from edge_cts.backends.provenance import label_sources, lowered_nodes
 from edge_cts.backends.targets.protocol import PTE, SIGNATURE
+from edge_cts.reference.judging.structure import written
 
 __all__ = ["ExecuTorchBackend"]
 
@@ -69,6 +70,10 @@ class ExecuTorchBackend(Backend):
         quantized: GraphModule = convert_pt2e(prepared)
         return quantized
 
+    def fuses_quantization(self, precision: str) -> bool:
+        """Whether the precision's own recipe needs `do_quant_fusion_and_const_prop`, as a 4-bit embedding does."""
+        return False
+
     def edge_program(self, program: ExportedProgram) -> ExportedProgram:
         """In the edge dialect, with nothing delegated."""
         edge: ExportedProgram = to_edge(program, compile_config=self._edge_config).exported_program()
@@ -111,7 +116,8 @@ class ExecuTorchBackend(Backend):
         keeps = mutated and ExportSetting.INITIALIZED_BUFFERS in self.export_settings
         config = ExecutorchBackendConfig(
             passes=[InitializedMutableBufferPass(mutated)] if keeps else [],
-            do_quant_fusion_and_const_prop=ExportSetting.QUANT_FUSION in self.export_settings,
+            do_quant_fusion_and_const_prop=ExportSetting.QUANT_FUSION in self.export_settings
+            or self.fuses_quantization(precision),
         )
         files = {PTE: bytes(edge.to_executorch(config).buffer), SIGNATURE: json.dumps(described).encode()}
         return Program("pte", files, nodes, quantized, undefined)
@@ -141,7 +147,7 @@ class ExecuTorchBackend(Backend):
 
     def _quantized(self, program: ExportedProgram, inputs: tuple[Any, ...], precision: str) -> GraphModule:
         module = program.module(check_guards=False)
-        own_names = set(_state(module))
+        own_names = {node.target for node in written(module) if node.op == "get_attr"}
         prepared = self.prepare_quantization(module, precision)
         before = [(tensor, tensor.detach().clone()) for name, tensor in _state(prepared).items() if name in own_names]
 
@@ -187,4 +193,4 @@ def _describe_outputs(signature: Any) -> dict[str, Any]:
 
 
 def _state(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    return dict([*module.named_parameters(), *module.named_buffers()])
+    return dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])

@@ -12,13 +12,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves
 
 from edge_cts.backends.base import ExportSetting
+from edge_cts.backends.recipe import Call
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.errors import UsageError, first_line
+from edge_cts.conformance.models.data.model_file import with_data_of_file
 from edge_cts.conformance.models.given import Given
 from edge_cts.conformance.models.hugging_face import load_pretrained
-from edge_cts.conformance.models.inputs import BadInputs, arguments_of, from_module, from_program
+from edge_cts.conformance.models.inputs import BadInputs, arguments_of, call_like, from_module, from_program
 from edge_cts.conformance.models.pt2_files import read_pt2
 
 HUGGING_FACE = "hf:"
@@ -40,13 +43,16 @@ def model_case(model: str, given: Given | None = None) -> Case:
     return Case(path.stem, functools.partial(reader, path, given), tags=tags)
 
 
-def users_case(model: str, settings: Collection[ExportSetting] = (), given: Given | None = None) -> Case:
+def users_case(
+    model: str, settings: Collection[ExportSetting] = (), given: Given | None = None, on_fallback: bool = False
+) -> Case:
     """Lowered by the documented flow, even if the catalogue has it too, but for these settings and its own."""
     case = model_case(model, given)
 
     def build(rng: np.random.Generator) -> Model:
         built = case.build(rng)
-        return replace(built, settings=frozenset({*(built.settings or ()), *settings}))
+        recipe = built.recipe.for_fallback() if on_fallback else built.recipe
+        return replace(built, settings=frozenset({*(built.settings or ()), *settings}), recipe=recipe)
 
     return replace(case, build=build)
 
@@ -70,23 +76,27 @@ def _read_python(path: Path, given: Given, rng: np.random.Generator) -> Model:
     if not isinstance(other_inputs := names.get("OTHER_INPUTS", True), bool):
         raise UsageError(f"{path}: OTHER_INPUTS must be True or False")
     try:
-        model = _model_of(built, later, dynamic_shapes)
+        model, as_call = _model_of(built, later, dynamic_shapes)
     except BadInputs as error:
         raise UsageError(f"{path}: {error}") from error
-    return replace(model, settings=_settings(path, names.get("EXPORT_SETTINGS", ())), other_inputs=other_inputs)
+    model = replace(model, settings=_settings(path, names.get("EXPORT_SETTINGS", ())), other_inputs=other_inputs)
+    return with_data_of_file(model, given, path, names, as_call)
 
 
-def _model_of(built: Any, later: Any, dynamic_shapes: Any) -> Model:
+def _model_of(built: Any, later: Any, dynamic_shapes: Any) -> tuple[Model, Callable[[Any], Call]]:
+    """Also gives what brings an item like those of later_inputs() into the form of the model's calls."""
     match built:
         case ExportedProgram() if dynamic_shapes is not None:
             raise BadInputs("an exported program has its own dynamic dimensions, so leave out dynamic_shapes()")
         case ExportedProgram():
-            return from_program(built, later)
+            return from_program(built, later), lambda item: tuple(tree_leaves(call_like(built.example_inputs, item)))
         case (torch.nn.Module() as module, tuple() | list() | Mapping() as inputs):
-            return from_module(module, arguments_of(module, inputs), later, dynamic_shapes)
+            example = arguments_of(module, inputs)
         case (torch.nn.Module() as module, tuple() | list() as args, Mapping() as kwargs):
-            return from_module(module, (tuple(args), dict(kwargs)), later, dynamic_shapes)
-    raise BadInputs(f"build() must return (module, tuple or dict of inputs), not {_describe(built)}")
+            example = tuple(args), dict(kwargs)
+        case _:
+            raise BadInputs(f"build() must return (module, tuple or dict of inputs), not {_describe(built)}")
+    return from_module(module, example, later, dynamic_shapes), functools.partial(call_like, example)
 
 
 def _settings(path: Path, stated: Any) -> frozenset[ExportSetting]:

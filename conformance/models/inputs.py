@@ -60,6 +60,12 @@ def from_program(program: ExportedProgram, later: Any = ()) -> Model:
     return Model(module, calls, _dynamic_shapes(program), origin=program)
 
 
+def call_like(example: Arguments, item: Any) -> tuple[Any, ...]:
+    """An item like those of later_inputs(), with its keywords after the rest and in the example's order."""
+    args, kwargs = _calls(example, [item])[1]
+    return (*args, *kwargs.values())
+
+
 def _calls(example: Arguments, later: Any) -> list[Arguments]:
     """The example and the later calls, each with its keywords in the example's order."""
     count, names = len(example[0]), list(example[1])
