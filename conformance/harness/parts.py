@@ -42,6 +42,7 @@ class Part:
     right_in_pieces: bool = False
     stateful: bool = False  # its calls update buffers or parameters
     state_fault: Fault | None = None  # it reads memory that nobody has cleared, so a right result is luck
+    by_accuracy: bool = False  # a user's quantized program, with only the float model to hold it against
     has_task: bool = False  # it has data to be evaluated on
     left_out: str = ""  # what of the user's model this is not
 
