@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import torch
 
 from edge_cts.backends.inspection.inspector import Inspector
+from edge_cts.backends.pte_delegates import DelegateReader
 from edge_cts.backends.recipe import Recipe
 from edge_cts.reference.precision import Allowance, Precision, precision_named
 
@@ -136,6 +137,7 @@ class Backend(ABC):
     cacheable: ClassVar[bool] = False
     # What `lower` applies to the suite's cases. A user's model gets only those that it states.
     catalogue_settings: ClassVar[frozenset[ExportSetting]] = frozenset()
+    delegate_ids: ClassVar[Sequence[str]] = ()  # as a .pte names its delegates, by which --program finds the adapter
     follows_recipes: ClassVar[bool] = False  # `lower` heeds all of `recipe`, or raises Inexpressible
     recipe = Recipe()  # of the model in hand
     _stated_settings: frozenset[ExportSetting] | None = None
@@ -198,6 +200,10 @@ class Backend(ABC):
     def inspector(self) -> Inspector:
         """What the suite may see of the lowering, to name culprits."""
         return Inspector()
+
+    def delegate_reader(self) -> DelegateReader:
+        """What can be told of its delegates in a user's own .pte."""
+        return DelegateReader()
 
     def lowering_counts(self, log: str) -> dict[str, float]:
         """Metrics that its compiler printed while lowering. They stand in for a time on an emulator."""

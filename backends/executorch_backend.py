@@ -16,7 +16,6 @@ from executorch.exir import (
 )
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from executorch.extension.pybindings import portable_lib
-from executorch.runtime import Runtime
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule
@@ -25,7 +24,8 @@ from torch.utils._pytree import tree_map_only
 from edge_cts.backends.base import Backend, ExportSetting, GraphCannotRun, Platform, Program, Runnable, TargetNeeds
 from edge_cts.backends.inspection.inspector import Inspector, PassInspector
 from edge_cts.backends.provenance import label_sources, lowered_nodes
-from edge_cts.backends.targets.protocol import PTE, SIGNATURE
+from edge_cts.backends.pte_files import PTE, SIGNATURE
+from edge_cts.backends.pte_runtime import LoadedProgram
 from edge_cts.reference.judging.structure import written
 
 __all__ = ["ExecuTorchBackend"]
@@ -127,8 +127,7 @@ class ExecuTorchBackend(Backend):
         return ()
 
     def load(self, program: Program) -> Runnable:
-        loaded = Runtime.get().load_program(program.files[PTE])
-        return _Method(loaded, json.loads(program.files[SIGNATURE]))
+        return LoadedProgram(program)
 
     def target_needs(self, platform: Platform) -> TargetNeeds | None:
         """The runtime and its own kernels. A delegate's adapter adds its library."""
@@ -166,21 +165,6 @@ class ExecuTorchBackend(Backend):
         quantized = self.convert_quantization(prepared, precision)
         restore_state()
         return quantized
-
-
-class _Method:
-    def __init__(self, loaded: Any, signature: dict[str, Any]) -> None:
-        self._loaded = loaded  # the method points into it
-        self._method = loaded.load_method("forward")
-        self._updated_inputs: list[int] = signature["updated_inputs"]
-        self._outputs: int = signature["outputs"]
-
-    def __call__(self, *inputs: Any) -> Sequence[Any]:
-        results = self._method.execute(inputs)
-        for position, value in zip(self._updated_inputs, results, strict=False):
-            inputs[position].copy_(value)
-        outputs: Sequence[Any] = results[len(results) - self._outputs :]  # the bindings have copied them
-        return outputs
 
 
 def _describe_outputs(signature: Any) -> dict[str, Any]:

@@ -11,7 +11,9 @@ from torch.export import ExportedProgram
 from edge_cts.backends.base import Allowance, ExportSetting, Platform, TargetNeeds, Unavailable
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
 from edge_cts.backends.inspection.inspector import Inspector
+from edge_cts.backends.pte_delegates import DelegateReader
 from edge_cts.backends.qnn_builders import QnnBuilders
+from edge_cts.backends.qnn_delegates import QnnDelegates
 from edge_cts.backends.qnn_passes import QnnPasses
 from edge_cts.backends.qnn_sdk import htp_needs, load_sdk
 
@@ -27,6 +29,7 @@ class QnnBackend(ExecuTorchBackend):
     packages = (*ExecuTorchBackend.packages, "onnxruntime-qnn")
     # Its own flow turns the verifier off. A buffer that the delegate owns cannot be given an initial value.
     catalogue_settings = frozenset({ExportSetting.INITIALIZED_BUFFERS, ExportSetting.BUFFERS_OUTSIDE})
+    delegate_ids = ("QnnBackend",)
     slow_to_lower = True
     cacheable = True
     emulated = True
@@ -71,6 +74,9 @@ class QnnBackend(ExecuTorchBackend):
 
     def inspector(self) -> Inspector:
         return Inspector(QnnPasses(), QnnBuilders())
+
+    def delegate_reader(self) -> DelegateReader:
+        return QnnDelegates()
 
     def target_needs(self, platform: Platform) -> TargetNeeds | None:
         from executorch.backends.qualcomm.utils.utils import get_soc_to_htp_arch_map

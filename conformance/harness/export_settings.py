@@ -32,7 +32,8 @@ def with_needed_settings(
         tried = attempt(dataclasses.replace(address, settings=tuple(settings)))
         return tried.verdict in (Verdict.PASS, Verdict.DECLINED)
 
-    needed = _worth_trying(outcome, part, heeded) if address.model and outcome.verdict.failed else []
+    is_lowered_here = address.model and not address.given.program
+    needed = _worth_trying(outcome, part, heeded) if is_lowered_here and outcome.verdict.failed else []
     if not (outcome.failure and needed and is_right(needed)):
         return outcome
     for setting in list(needed):
