@@ -3,23 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from edge_cts.conformance.diagnosis.capture import capture
+from edge_cts.conformance.diagnosis.capture import sketch_of
 from edge_cts.conformance.diagnosis.culprits import Part, diagnose
 from edge_cts.conformance.diagnosis.layers import Growth, error_growth
 from edge_cts.conformance.diagnosis.trials import Trials
+from edge_cts.conformance.errors import own_work
 from edge_cts.conformance.harness.sources import Address
 from edge_cts.reports.records import Record, Verdict
 
 
+@own_work("diagnosing the failure")  # so that the caller keeps the record
 def diagnosed(trials: Trials, address: Address, record: Record) -> Record:
     """The record with its `culprit`, and with the evidence in its `detail`. One that is no failure is left as it is."""
     found = diagnose(trials, address, record)
     if record.verdict is not Verdict.WRONG_RESULT or found.part is Part.QUANTIZER:
         return found.noted_in(record)
-    reply = trials.probe(capture, address)
-    if not reply.ok or len(reply.value.operators) < 2:
+    sketch = sketch_of(trials, address)
+    if isinstance(sketch, str) or len(sketch.operators) < 2:
         return found.noted_in(record)
-    growth = error_growth(trials, reply.value)
+    growth = error_growth(trials, sketch)
     return replace(found, evidence="\n".join([found.evidence, *_table(growth)])).noted_in(record)
 
 

@@ -20,7 +20,8 @@ class NotWritable(Exception):
 
 
 class Reader:
-    def __init__(self) -> None:
+    def __init__(self, custom_operators: bool = False) -> None:
+        self.custom_operators = custom_operators  # whether they are allowed
         self.steps: list[Step] = []
         self._taken: set[str] = set()
 
@@ -35,6 +36,8 @@ class Reader:
         return _plain(module.graph.output_node().args[0], values)
 
     def _call(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if _is_custom(node.target) and not self.custom_operators:
+            raise NotWritable(f"{node.target} is no operator of PyTorch's own, and no --import names what defines it")
         target = _expression(node.target)
         body = _CONTEXTS.get(target.rpartition(".")[2])
         if body is not None and not (body == _CONTEXTS["wrap_with_autocast"] and args[2]):
@@ -47,16 +50,19 @@ class Reader:
         while name in self._taken:
             name += "_"
         self._taken.add(name)
-        args = tuple(_subgraph(f"{name}_{at}", x) if isinstance(x, GraphModule) else x for at, x in enumerate(args))
+        args = tuple(self._nested(f"{name}_{at}", x) if isinstance(x, GraphModule) else x for at, x in enumerate(args))
         self.steps.append(Step(name, target, args, kwargs, _kind(node), ranges_of(node), module_path(node)))
         return Ref(name)
 
+    def _nested(self, name: str, module: GraphModule) -> Subgraph:
+        parameters = tuple(f"a{at}" for at, _ in enumerate(module.graph.find_nodes(op="placeholder")))
+        reader = Reader(self.custom_operators)
+        outputs = reader.read(module, [*map(Ref, parameters)])
+        return Subgraph(f"{name}_body", parameters, tuple(reader.steps), outputs)
 
-def _subgraph(name: str, module: GraphModule) -> Subgraph:
-    parameters = tuple(f"a{at}" for at, _ in enumerate(module.graph.find_nodes(op="placeholder")))
-    reader = Reader()
-    outputs = reader.read(module, [*map(Ref, parameters)])
-    return Subgraph(f"{name}_body", parameters, tuple(reader.steps), outputs)
+
+def _is_custom(target: Any) -> bool:
+    return isinstance(target, torch._ops.OpOverload) and target.namespace not in ("aten", "prims", *LIBRARIES)
 
 
 def _plain(argument: Any, values: dict[Node, Any]) -> Any:
@@ -77,8 +83,6 @@ def _expression(target: Any) -> str:
     if isinstance(target, torch._ops.HigherOrderOperator):
         return f"torch.ops.higher_order.{target.name()}"
     if isinstance(target, torch._ops.OpOverload):
-        if target.namespace not in ("aten", "prims", *LIBRARIES):
-            raise NotWritable(f"{target} is no operator of PyTorch's own")
         return str(target) if target.namespace == "aten" else f"torch.ops.{target}"
     name = getattr(target, "__name__", str(target))
     for space in ("operator", "math", "torch", "builtins"):

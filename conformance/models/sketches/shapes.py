@@ -16,7 +16,7 @@ Axes = frozenset[tuple[str, int]]  # of sources, all of one size
 
 _SIZE_ARGUMENTS = {
     *("size", "sizes", "shape", "normalized_shape", "output_size", "groups", "num_groups"),
-    *("split_size", "split_sizes", "length", "end", "k"),
+    *("split_size", "split_sizes", "length", "end", "k", "block_size"),
 }
 _RESHAPES = {"view", "reshape", "_unsafe_view", "view_copy"}
 _FEW_AXES, _LARGEST_GROUP = 8, 3

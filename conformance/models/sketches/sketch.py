@@ -1,6 +1,7 @@
 """A model as plain data, which can be cut up, run in eager PyTorch and written out as Python."""
 
 import builtins
+import importlib
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any, Literal
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from edge_cts.conformance.models.prequantized import LIBRARIES
 from edge_cts.reference.programs.queries import is_bookkeeping
 
 Role = Literal["input", "parameter", "buffer", "constant"]
@@ -52,7 +54,14 @@ class Step:
         return names_in((self.args, self.kwargs))
 
     @property
+    def namespace(self) -> str:
+        """Of an operator outside ATen."""
+        return self.target.split(".")[2] if self.target.startswith("torch.ops.") else ""
+
+    @property
     def function(self) -> Any:
+        if library := LIBRARIES.get(self.namespace):  # The sketch may have come from another process.
+            importlib.import_module(library)
         space, _, path = self.target.partition(".")
         return operator.attrgetter(path)(NAMESPACES[space])
 
@@ -95,6 +104,7 @@ class Sketch:
     calls: int
     settings: tuple[str, ...] = ()  # of export, which the written model states
     other_inputs: bool = False  # whether `check` is to add calls of its own
+    imports: tuple[str, ...] = ()  # what defines its custom operators
 
     @cached_property
     def operators(self) -> list[Step]:

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from edge_cts.backends.base import FOR_STATE
+from edge_cts.conformance.models.libraries import loading_statements
 from edge_cts.conformance.models.prequantized import LIBRARIES
 from edge_cts.conformance.models.sketches.sketch import Ref, Sketch, Source, Step, Subgraph, layout_of, subgraphs_in
 
@@ -25,8 +26,10 @@ _INDENT = " " * 4
 _IMPORTS = {
     "builtins.": "import builtins",
     "copy.deepcopy": "import copy",
+    "importlib.": "import importlib",
     "math.": "import math",
     "operator.": "import operator",
+    "sys.path": "import sys",
     "Path(__file__)": "from pathlib import Path",
 }
 
@@ -68,6 +71,7 @@ def model_file(sketch: Sketch, notes: Sequence[str] = (), script: str = "") -> M
     settings.append("aten = torch.ops.aten")
     if stated := [each for each in sketch.settings if sketch.stateful or each not in FOR_STATE]:
         settings.insert(0, f"EXPORT_SETTINGS = {json.dumps(stated)}")
+    settings += loading_statements(sketch.imports)
     if data.stored:
         settings.append(f'TENSORS = torch.load(Path(__file__).with_suffix("{_TENSORS_SUFFIX}"))')
     body = "\n\n\n".join(["\n".join(settings), *parts, *filter(None, [script.strip()])])

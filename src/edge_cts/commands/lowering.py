@@ -13,6 +13,7 @@ def lowering(
         ),
     ],
     backend: options.Backend,
+    imports: options.Imports = None,
     precision: options.Precision = None,
     backend_option: options.BackendOptions = None,
     seed: options.Seed = 0,

@@ -12,6 +12,7 @@ def reduce(
     ],
     backend: options.Backend,
     output: Annotated[Path, typer.Option(metavar="FILE", help="The .py to write. It always holds the best so far.")],
+    imports: options.Imports = None,
     precision: options.Precision = None,
     target: Annotated[str, typer.Option(metavar="T", help="Where programs run.")] = "host",
     runner: options.Runners = None,

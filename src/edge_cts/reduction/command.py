@@ -3,13 +3,14 @@
 import importlib.metadata
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from rich.console import Console
 
 from edge_cts.checking.reading import refuse_if_unreadable
-from edge_cts.conformance.diagnosis.capture import capture
+from edge_cts.conformance.diagnosis.capture import sketch_of
 from edge_cts.conformance.diagnosis.culprits import Diagnosis, diagnose
 from edge_cts.conformance.diagnosis.symptoms import Symptom
 from edge_cts.conformance.diagnosis.trials import Trials
@@ -63,7 +64,7 @@ def reduce_model(
     request: Request, model: str, own_modules: Sequence[str], output: Path, force: bool, minutes: float
 ) -> int:
     """Gives the exit status."""
-    address = address_of(model, own_modules)
+    address = replace(address_of(model, own_modules), given=request.given)
     _check_output(output, address, force)
     with Runner(request.settings) as runner:
         with progress("Starting the backend", logged=False):
@@ -122,12 +123,11 @@ class Reduction:
     def _rewritten(self, symptom: Symptom) -> Failing | str:
         """The whole model as a file of ATen calls, or why that does not do."""
         with progress("Writing the model as ATen calls", logged=False):
-            reply = self.trials.probe(capture, self.address)
-            if not reply.ok:
-                return reply.why.removeprefix("NotWritable: ")
-            attempt = self.trials.attempt_sketch(reply.value)
+            if isinstance(sketch := sketch_of(self.trials, self.address), str):
+                return sketch
+            attempt = self.trials.attempt_sketch(sketch)
         if symptom.shown_by(attempt.outcome):
-            return Failing(reply.value, attempt)
+            return Failing(sketch, attempt)
         if symptom.failure.kind is FaultKind.NOISE:
             return "only the suite's cases have a floor of SQNR, so no model file fails in this way"
         headline = attempt.outcome.detail.partition("\n")[0]
@@ -163,7 +163,7 @@ class Reduction:
     def _report(self, start: Failing, shrinker: Shrinker, found: Diagnosis) -> None:
         self._culprit = f"{found.culprit}. {found.evidence}"
         self._save(shrinker.best)
-        address = Address(self.output.stem, None, str(self.output))
+        address = Address(self.output.stem, None, str(self.output), given=self.address.given)
         with progress(f"Checking {self.output}", logged=False):
             record = self.trials.record(address, self.trials.attempt(address))
             by_itself = self._by_itself(record)

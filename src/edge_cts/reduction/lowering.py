@@ -1,5 +1,7 @@
 """`edge-cts lowering`: what a backend emitted for a model, beside what the reference emits."""
 
+from dataclasses import replace
+
 from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.diagnosis.lowerings import BuilderRaised, LoweringFinding, capture, examine, reference_listing
@@ -15,7 +17,7 @@ from edge_cts.reduction.command import address_of
 
 def show_lowering(request: Request, model: str) -> int:
     """Gives the exit status."""
-    address = _address_of_check(model) or address_of(model)
+    address = replace(_address_of_check(model) or address_of(model), given=request.given)
     with Runner(request.settings) as runner:
         ((backend, precision),) = request.select(runner).pairs
         reply = Trials(runner, backend, precision).probe(_listing, address)
