@@ -1,7 +1,7 @@
 """The files of a `Program` that ExecuTorch runs, and how one call of the model is split among its methods."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,11 +23,8 @@ class Step:
     updated_inputs: Sequence[int] = ()  # positions among its own
     outputs: int | None = None  # None for all that it returns
 
-    def positions(self, count: int) -> Sequence[int]:
-        return range(count) if self.inputs is None else self.inputs
-
-    def taken_from(self, inputs: Sequence[Any]) -> list[Any]:
-        return [inputs[position] for position in self.positions(len(inputs))]
+    def taken_from(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        return inputs if self.inputs is None else [inputs[position] for position in self.inputs]
 
     def outputs_among(self, returned: Sequence[Any], given: Sequence[Any]) -> Sequence[Any]:
         """Also writes the updated values to the inputs that it was given."""
@@ -60,3 +57,8 @@ class Schedule:
 
 def weights_of(program: Program) -> dict[str, bytes]:
     return {name: content for name, content in program.files.items() if name.endswith(WEIGHTS_SUFFIX)}
+
+
+def shares_state(plans: Iterable[Any]) -> bool:
+    """For `shared_memory`. `share_mutable_buffers` plans a second arena; the first of these sizes is unused."""
+    return any(len(plan.non_const_buffer_sizes) > 2 for plan in plans)

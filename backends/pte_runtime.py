@@ -36,7 +36,7 @@ class LoadedProgram:
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         outputs: list[Any] = []
         for step in self._steps:
-            given = inputs if step.inputs is None else step.taken_from(inputs)
+            given = step.taken_from(inputs)
             outputs += step.outputs_among(self._methods[step.method].execute(given), given)  # the bindings copy them
         return outputs
 

@@ -24,7 +24,8 @@ OWN_RUNNER = f"build a runner with the CMake file in {SOURCES}, and pass it as -
 _ARCHITECTURES = ("aarch64", "x86_64")  # those for which ExecuTorch has a Linux wheel
 _RUNTIME = ("executorch", "executorch_kernels_optimized", "executorch_kernels_quantized")
 _EXTRAS = ("executorch_threadpool", "executorch_etdump")
-_DEFINED = ("C10_USING_CUSTOM_GENERATED_MACROS", "ET_EVENT_TRACER_ENABLED", "EDGE_CTS_THREADPOOL", "EDGE_CTS_ETDUMP")
+_FEATURES = ("EDGE_CTS_THREADPOOL", "EDGE_CTS_ETDUMP", "EDGE_CTS_WEIGHTS")
+_DEFINED = ("C10_USING_CUSTOM_GENERATED_MACROS", "ET_EVENT_TRACER_ENABLED", *_FEATURES)
 
 
 def is_native(architecture: str) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_cts.backends.base import Program, Runnable, TargetNeeds, Unavailable
+from edge_cts.backends.pte_files import FORMAT, PTE
 from edge_cts.backends.targets import protocol
 from edge_cts.backends.targets.blocks import Block, BlockRequest
 from edge_cts.backends.targets.building import OWN_RUNNER, RUNNER, build_runner
@@ -17,6 +18,7 @@ from edge_cts.backends.targets.target import Target
 
 _KEPT_PROGRAMS = 16
 _MOST_SAMPLES = 1_000_000
+_NEEDS = {"weights": "weights in a .ptd", "methods": "methods other than one forward"}
 
 
 class WorkerDied(Exception):
@@ -67,7 +69,7 @@ class Device:
         def call(*inputs: Any) -> list[Any]:
             return protocol.decode_call(self._request(Kind.CALL, protocol.encode_inputs(inputs)), program, inputs)
 
-        self._request(Kind.LOAD, _pte(program))
+        self._request(Kind.LOAD, self._encoded(program))
         return call
 
     def unload(self) -> None:
@@ -79,17 +81,18 @@ class Device:
 
     def keep(self, program: Program) -> int:
         """Sends the program unless the device has it already. Gives its slot."""
-        digest = hashlib.sha256(_pte(program)).digest()
+        encoded = self._encoded(program)
+        digest = hashlib.sha256(encoded).digest()
         slot = self._slots.pop(digest, None)
         if slot is None:
             full = len(self._slots) == _KEPT_PROGRAMS
             slot = self._slots.pop(next(iter(self._slots))) if full else len(self._slots)
-            self._housekeeping(Kind.KEEP, struct.pack("<I", slot) + _pte(program))
+            self._housekeeping(Kind.KEEP, struct.pack("<I", slot) + encoded)
         self._slots[digest] = slot
         return slot
 
     def has(self, program: Program) -> bool:
-        return self.connection.is_open and hashlib.sha256(_pte(program)).digest() in self._slots
+        return self.connection.is_open and hashlib.sha256(self._encoded(program)).digest() in self._slots
 
     def time_block(self, program: Program, calls: Sequence[Sequence[Any]], request: BlockRequest) -> Block:
         payload = protocol.encode_block(self.keep(program), calls, request, _MOST_SAMPLES)
@@ -98,6 +101,15 @@ class Device:
     def close(self, lost: bool = False) -> None:
         self.threads = None
         self.connection.close(lost)
+
+    def _encoded(self, program: Program) -> bytes:
+        if program.format != FORMAT or PTE not in program.files:
+            cause = f"the device runner takes a program of format {FORMAT!r} with a file {PTE}"
+            raise Unavailable(cause, "let the adapter's lower() give one, or its target_needs() give None")
+        takes = self.connection.hello.get("takes", "").split()
+        if lacking := [_NEEDS[each] for each in protocol.needs_of(program) if each not in takes]:
+            raise Unavailable(f"this build of the runner does not take {' or '.join(lacking)}", OWN_RUNNER)
+        return protocol.encode_program(program)
 
     def _housekeeping(self, kind: Kind, payload: bytes) -> None:
         """No program runs in such a request, so its trouble is no verdict and its output nobody's."""
@@ -132,10 +144,3 @@ class Device:
         if answer is Kind.ERROR:
             raise ProgramError(text)
         raise Unavailable(f"the runner refuses: {text}", f"mend the machine, or {OWN_RUNNER}")
-
-
-def _pte(program: Program) -> bytes:
-    if program.format != protocol.FORMAT or protocol.PTE not in program.files:
-        cause = f"the device runner takes a program of format {protocol.FORMAT!r} with a file {protocol.PTE}"
-        raise Unavailable(cause, "let the adapter's lower() give one, or its target_needs() give None")
-    return program.files[protocol.PTE]

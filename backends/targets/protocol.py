@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import json
 import struct
 from collections.abc import Iterator, Sequence
 from enum import Enum, IntEnum
@@ -11,18 +10,20 @@ from typing import Any
 import torch
 
 from edge_cts.backends.base import Program
+from edge_cts.backends.pte_files import FORMAT as FORMAT
+from edge_cts.backends.pte_files import PTE as PTE
+from edge_cts.backends.pte_files import SIGNATURE as SIGNATURE
+from edge_cts.backends.pte_files import Schedule, weights_of
 from edge_cts.backends.targets.blocks import Block, BlockRequest, Scheduling
 from edge_cts.reference.judging.expected import Value
 
 VERSION = 1
 GREETING = b"edge-cts-runner "
 HEADER = struct.Struct("<cQ")
-FORMAT = "pte"
-PTE = "model.pte"
-SIGNATURE = "signature.json"  # which of the method's outputs are updated inputs, and how many are the model's
+_BUNDLE, _ALIGNMENT = b"ECTSBNDL", 64
 
 # ExecuTorch's ScalarType.
-_DTYPES = {
+DTYPES = {
     **dict(enumerate((torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64))),
     **dict(enumerate((torch.float16, torch.float32, torch.float64), 5)),
     **dict(enumerate((torch.complex32, torch.complex64, torch.complex128, torch.bool), 8)),
@@ -30,7 +31,7 @@ _DTYPES = {
     **dict(enumerate((torch.float8_e5m2, torch.float8_e4m3fn, torch.float8_e5m2fnuz, torch.float8_e4m3fnuz), 23)),
     **dict(enumerate((torch.uint16, torch.uint32, torch.uint64), 27)),
 }
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
 class ProgramError(Exception):
@@ -98,19 +99,43 @@ def encode_inputs(inputs: Sequence[Any]) -> bytes:
     return b"".join(parts)
 
 
+def needs_of(program: Program) -> list[str]:
+    """What a runner's hello must say that it `takes`. A program that needs nothing is sent as a bare .pte."""
+    needed = {"weights": bool(weights_of(program)), "methods": not Schedule.of(program).is_forward}
+    return [name for name, holds in needed.items() if holds]
+
+
+def encode_program(program: Program) -> bytes:
+    if not needs_of(program):
+        return program.files[PTE]
+
+    def positions(values: Sequence[int]) -> bytes:
+        return struct.pack(f"<I{len(values)}I", len(values), *values)
+
+    def add_file(content: bytes) -> None:
+        parts.append(struct.pack("<Q", len(content)))
+        parts.extend((bytes(-sum(map(len, parts)) % _ALIGNMENT), content))
+
+    schedule, weights = Schedule.of(program), weights_of(program)
+    parts = [_BUNDLE, struct.pack("<?I", schedule.shared_memory, len(schedule.steps))]
+    for step in schedule.steps:
+        name, chosen = step.method.encode(), b"\0" if step.inputs is None else b"\1" + positions(step.inputs)
+        parts += [struct.pack("<Q", len(name)), name, chosen, positions(step.updated_inputs)]
+    add_file(program.files[PTE])
+    parts.append(struct.pack("<I", len(weights)))
+    for content in weights.values():
+        add_file(content)
+    return b"".join(parts)
+
+
 def decode_call(fields: Fields, program: Program, inputs: Sequence[Any]) -> list[Any]:
     """Gives the model's outputs, and does to `inputs` what the call did to them on the device."""
-    returned = [_decode_value(fields) for _ in range(fields.one("I"))]
+    steps = [(step, [_decode_value(fields) for _ in range(fields.one("I"))]) for step in Schedule.of(program).steps]
     for _ in range(fields.one("I")):
         changed = inputs[fields.one("I")]
         _memory(changed).copy_(_flat(fields.blob(), changed.dtype))
-    if SIGNATURE not in program.files:
-        return returned
-    signature = json.loads(program.files[SIGNATURE])
-    for position, value in zip(signature["updated_inputs"], returned, strict=False):
-        with _blaming_the_program():
-            inputs[position].copy_(value)
-    return returned[len(returned) - signature["outputs"] :]
+    with _blaming_the_program():
+        return [each for step, returned in steps for each in step.outputs_among(returned, step.taken_from(inputs))]
 
 
 def encode_block(slot: int, calls: Sequence[Sequence[Any]], request: BlockRequest, most_samples: int) -> bytes:
@@ -168,7 +193,7 @@ def _decode_value(fields: Fields) -> Any:
         code, rank = fields.take("BB")
         axes = fields.take("iiB" * rank)
         # As in the bindings, the strides say where an element is, whatever the dim order claims.
-        memory = _flat(fields.blob(), _DTYPES[code])
+        memory = _flat(fields.blob(), DTYPES[code])
         with _blaming_the_program():
             return memory.as_strided(axes[0::3], axes[1::3])
     if tag is _Tag.STRING:

@@ -47,7 +47,12 @@ std::string features() {
 std::string describe_machine() {
   utsname system = {};
   uname(&system);
-  return std::string("architecture=") + system.machine + "\nfeatures=" + features() +
+#ifdef EDGE_CTS_WEIGHTS
+  const char* takes = "methods weights";
+#else
+  const char* takes = "methods";
+#endif
+  return std::string("architecture=") + system.machine + "\nfeatures=" + features() + "\ntakes=" + takes +
          "\nruntime=" EDGE_CTS_RUNTIME_VERSION "\n";
 }
 

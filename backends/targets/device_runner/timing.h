@@ -72,7 +72,7 @@ class Block {
     start = Clock::now();
     double first_call_seconds = 0;
     for (Inputs& inputs : calls_) {
-      const double seconds = call_into(first_.emplace_back(), *model_, inputs);
+      const double seconds = model_->call(inputs, first_.emplace_back());
       if (first_.size() == 1) first_call_seconds = seconds;
     }
     while (seconds_since(start) < warmup_seconds_) pass(program, false);
@@ -118,7 +118,7 @@ class Block {
         last_control_ = Clock::now();
       }
       result_.clear();
-      const double seconds = call_into(result_, *model_, calls_[call]);
+      const double seconds = model_->call(calls_[call], result_);
       if (counts) samples_.push_back(seconds);
       if (result_ == first_[call]) continue;
       ++differing_count_;

@@ -12,6 +12,12 @@
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the protocol is little-endian");
 
+// A build from source may lack the libraries that read a .ptd, or their headers.
+#if defined(EDGE_CTS_WEIGHTS) && !(__has_include(<executorch/extension/flat_tensor/flat_tensor_data_map.h>) && \
+                                   __has_include(<executorch/extension/named_data_map/merged_data_map.h>))
+#undef EDGE_CTS_WEIGHTS
+#endif
+
 namespace edge_cts {
 
 constexpr int kProtocolVersion = 1;

@@ -85,7 +85,7 @@ class Worker {
     if (!model_) throw Refusal("no program is loaded");
     Inputs inputs(fields);
     std::string out;
-    call_into(out, *model_, inputs);
+    model_->call(inputs, out);
     return out;
   }
 
