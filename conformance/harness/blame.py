@@ -29,7 +29,7 @@ def blame_for(cases: CaseRunner, address: Address, ours: Attempt, together: Pack
         shared = fallback.together(together)
         theirs = shared.trouble or shared.attempts.get(address)
     else:
-        theirs = fallback.alone(address)
+        theirs = fallback.alone(dataclasses.replace(address, on_fallback=bool(address.model)))
     return blame_after_fallback(ours, theirs, process.info.no_kernel_message) if theirs else "unknown"
 
 

@@ -51,7 +51,7 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         subjects.append(delegation.subject_of(prepared[-1]))
     model = prepared[0].model if len(cases) == 1 else _packed([each.model for each in prepared])
 
-    stages.enter(Stage.LOWER, ops=prepared[0].ops)
+    stages.enter(Stage.LOWER, ops=prepared[0].ops, flow=model.recipe.flow)
     started = time.perf_counter()
     try:
         with backend.with_settings(model.settings, model.recipe):

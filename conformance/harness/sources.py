@@ -25,9 +25,13 @@ class Address:
     settings: tuple[ExportSetting, ...] = ()  # for that model, beyond those that it states
     in_pieces: bool = False
     given: Given = field(default_factory=Given)
+    on_fallback: bool = False  # a stated recipe is followed in float, with no delegate
 
     def case(self) -> Case:
-        case = users_case(self.model, self.settings, self.given) if self.model else cases_in(str(self.module))[self.id]
+        if self.model:
+            case = users_case(self.model, self.settings, self.given, self.on_fallback)
+        else:
+            case = cases_in(str(self.module))[self.id]
         return replace(case, in_pieces=True) if self.in_pieces else case
 
 

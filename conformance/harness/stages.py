@@ -13,6 +13,7 @@ class Facts(TypedDict, total=False):
 
     case: str  # of a pack, the one in hand
     ops: Sequence[str]
+    flow: str  # how the model in hand is lowered
     delegated: float | None
     blame: Blame
     files: Sequence[str] | None  # that a lowering has used
