@@ -1,6 +1,7 @@
 """Can I ship on this backend? A yes needs a whole run, on real kernels, with passes and no failure of any kind.
 
-A quantized model gets none, since a pass says that it is faithful to its quantized graph and not that it is accurate.
+A quantized model gets one only if it meets a requirement on its user's data. Its pass alone says that it is faithful to
+its quantized graph, and not that it is accurate.
 """
 
 from collections import Counter, defaultdict
@@ -37,6 +38,7 @@ class Row:
     counts: Counter[Verdict] = field(default_factory=Counter)
     known: int = 0
     unjudged_models: int = 0  # declined or invalid
+    partial_models: int = 0
     emulated: bool = False
     limits: list[str] = field(default_factory=list)
 
@@ -65,7 +67,7 @@ class Answer:
     reason: str
     limits: list[str]  # what keeps the run from speaking for the backend as a whole
     rows: list[Row]
-    quantized: list[str]  # a line for each quantized model that passed
+    quantized: list[str]  # a line for each quantized model that passed, but was held to no requirement
 
     @property
     def options(self) -> str:
@@ -86,6 +88,7 @@ def answers(run: Run, records: Iterable[Record]) -> list[Answer]:
         row.known += bool(record.verdict.failed and record.known_defect)
         row.emulated |= not record.is_check and is_emulated(run, record)
         row.unjudged_models += record.verdict in (Verdict.DECLINED, Verdict.INVALID) and is_model(run, record)
+        row.partial_models += bool(record.left_out)
         if is_only_faithful(record):
             faithful[record.backend].append(record)
     names = short_names(setup for _, setup in rows)
@@ -94,7 +97,7 @@ def answers(run: Run, records: Iterable[Record]) -> list[Answer]:
         row.label = f"{names[row.setup]} {_PARTS[row.part]}".strip()
         row.limits = list(_limits_of_row(run, row)) if row.part == "cases" else []
         by_backend.setdefault(row.setup.backend, []).append(row)
-    return [_answer(run, name, own, faithful_models(run, faithful[name])) for name, own in sorted(by_backend.items())]
+    return [_answer(run, name, own, faithful[name]) for name, own in sorted(by_backend.items())]
 
 
 def part_of(record: Record) -> Part:
@@ -103,7 +106,8 @@ def part_of(record: Record) -> Part:
     return "benchmarks" if record.kind == "latency" else "cases"
 
 
-def _answer(run: Run, backend: str, rows: list[Row], quantized: list[str]) -> Answer:
+def _answer(run: Run, backend: str, rows: list[Row], faithful: list[Record]) -> Answer:
+    quantized = faithful_models(run, faithful)
     cases = [row for row in rows if row.part == "cases"]
     limits = list(_limits(run, cases))
     passed, declined = sum(row.passed for row in cases), sum(row.declined for row in cases)
@@ -115,7 +119,9 @@ def _answer(run: Run, backend: str, rows: list[Row], quantized: list[str]) -> An
     if limits and not only_models:
         return Answer(backend, "unproven", "Not proven", took, limits, rows, quantized)
     if quantized:
-        return Answer(backend, "unproven", "Faithful, accuracy unknown", took, limits, rows, quantized)
+        measured = all(record.evaluation for record in faithful if is_model(run, record))
+        headline = "Accuracy measured, not judged" if measured else "Faithful, accuracy unknown"
+        return Answer(backend, "unproven", headline, took, limits, rows, quantized)
     headline = "Yes, for these models" if only_models else "Yes, for what it takes" if declined else "Yes"
     return Answer(backend, "yes", headline, took, limits, rows, quantized)
 
@@ -147,6 +153,8 @@ def _limits_of_row(run: Run, row: Row) -> Iterator[str]:
     yield from min((list(_narrowings(each)) for each in run.merged_options.get(row.setup, [run.options])), key=len)
     if row.emulated:
         yield "emulated, not run on a device"
+    if row.partial_models:
+        yield f"{counted(row.partial_models, 'model')} judged only in part"
     if row.declined == row.counts.total():
         yield "every case was declined"
     elif not row.passed and not row.failed:

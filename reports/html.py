@@ -17,6 +17,7 @@ from edge_cts.reports.operators import topic_of
 from edge_cts.reports.page_data import page_data
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import Run
+from edge_cts.reports.shipping import choices
 from edge_cts.reports.text import printable
 
 __all__ = ["Notice", "render_html", "write_html"]
@@ -50,6 +51,9 @@ def render_html(run: Run, records: Sequence[Record], notice: Notice | None = Non
         notice=notice,
         summary=summary,
         answers=answers(run, records),
+        choices=choices(run, records),
+        accuracy=summary.accuracy_rows(records),
+        scope=summary.scope_notes(records),
         causes=causes,
         wrong_operators=_wrong_operators(records),
         environment=_environment(run),

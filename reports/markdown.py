@@ -7,7 +7,18 @@ from edge_cts.reports.answers import Answer, answers
 from edge_cts.reports.causes import Cause, group_failures, worst_element
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import Run
-from edge_cts.reports.summary import alerts, conditions, cost_text, has_latency, latency_text, provenance
+from edge_cts.reports.shipping import choices
+from edge_cts.reports.summary import (
+    ACCURACY_HEADINGS,
+    accuracy_rows,
+    alerts,
+    conditions,
+    cost_text,
+    has_latency,
+    latency_text,
+    provenance,
+    scope_notes,
+)
 from edge_cts.reports.text import clipped, counted, printable
 
 SUMMARY_LIMIT = 2**20  # bytes that GitHub takes from one step
@@ -54,6 +65,7 @@ def _blocks(run: Run, records: Sequence[Record]) -> Iterator[str]:
     yield from (f"> **{escaped(alert)}**" for alert in alerts(run))
     for answer in answers(run, records):
         yield from _answer(answer)
+    yield from _models(run, records)
     if causes := group_failures(run, records):
         yield "## Failures"
         yield from map(_cause, causes[:_CAUSES])
@@ -76,6 +88,24 @@ def _answer(answer: Answer) -> Iterator[str]:
         lines.append(f"| {escaped(row.label)}{' (emulated)' if row.emulated else ''} | {counts} |")
     if answer.rows:
         yield "\n".join(lines)
+
+
+def _models(run: Run, records: Sequence[Record]) -> Iterator[str]:
+    for choice in choices(run, records):
+        yield f"## Which to ship: {escaped(choice.model)}"
+        yield _table(choice.headings, choice.rows)
+        yield from map(escaped, choice.advice)
+    if rows := accuracy_rows(records):
+        yield "## Accuracy"
+        yield _table(ACCURACY_HEADINGS, rows)
+    if notes := scope_notes(records):
+        yield "## What was judged"
+        yield "\n".join(f"- {escaped(note)}" for note in notes)
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    head, *body = (f"| {' | '.join(map(escaped, row))} |" for row in (headings, *rows))
+    return "\n".join([head, "|" + " --- |" * len(headings), *body])
 
 
 def _cause(cause: Cause) -> str:

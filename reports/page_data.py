@@ -17,8 +17,8 @@ from edge_cts.reports.operators import core_aten, core_overloads, topic_of
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import Run
 from edge_cts.reports.summary import (
-    FAITHFUL,
     cost_text,
+    faithful_text,
     has_latency,
     is_emulated,
     is_model,
@@ -95,7 +95,7 @@ def _headline(record: Record) -> str:
 
 
 def _meaning(run: Run, record: Record) -> str:
-    return f"It is {FAITHFUL}." if is_only_faithful(record) and is_model(run, record) else ""
+    return f"It is {faithful_text(record)}." if is_only_faithful(record) and is_model(run, record) else ""
 
 
 def _around_id(record: Record) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from edge_cts.reference.judging.faults import FaultKind
 from edge_cts.reference.precision import PRECISIONS, Precision
+from edge_cts.reports.evaluations import Evaluation, Standing
 from edge_cts.reports.failures import Ending, Failure, Stage
 from edge_cts.reports.older_records import read_from_text
 from edge_cts.reports.timings import Blocks, OperatorTime
@@ -18,6 +19,7 @@ Blame = Literal["backend", "quantizer", "fallback", "unknown"]
 
 ARRIVED_QUANTIZED = "arrived-quantized"  # the tag of a model that its owner quantized
 BASELINE = "baseline"  # the tag of what `bench` measured only to compare with
+BY_ACCURACY = "by-accuracy"  # the tag of a quantized program that had only the float model to be held against
 ONLY_IN_PACK = "only-in-pack"  # the tag of a failure that needs other cases in the same program
 
 
@@ -101,6 +103,8 @@ class Record(BaseModel):
     cached: bool = False  # the lowering came from the cache; the program was run anew
     worker: str = _optional("")  # xdist's, if it is on another machine
     flow: str = _optional("")  # how the program was made, if not by the adapter's own recipe
+    left_out: str = _optional("")  # what of the user's model the verdict is not about
+    evaluation: Evaluation | None = _optional(None)  # on the user's data
     # Of a timed record.
     notes: list[str] = _optional([])  # why a figure is missing
     noise: str = _optional("")  # why its times should not be relied on
@@ -133,6 +137,14 @@ class Record(BaseModel):
     @property
     def arrived_quantized(self) -> bool:
         return ARRIVED_QUANTIZED in self.tags
+
+    @property
+    def by_accuracy(self) -> bool:
+        return BY_ACCURACY in self.tags
+
+    @property
+    def meets_requirement(self) -> bool:
+        return self.evaluation is not None and self.evaluation.standing is Standing.MET
 
     @property
     def is_baseline(self) -> bool:
@@ -174,7 +186,7 @@ class Record(BaseModel):
 
     @property
     def is_quantized(self) -> bool:
-        return bool(self.precision_row and self.precision_row.quantized) or self.arrived_quantized
+        return bool(self.precision_row and self.precision_row.quantized) or self.arrived_quantized or self.by_accuracy
 
     @property
     def variant(self) -> str:

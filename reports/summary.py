@@ -8,7 +8,7 @@ from datetime import UTC
 from edge_cts.reports.records import Record, Setup, Verdict
 from edge_cts.reports.runs import Run
 
-FAITHFUL = "faithful to its quantized graph, and its accuracy is unknown"
+ACCURACY_HEADINGS = "model", "on", "score, with its 95% interval", "loss"
 _SQNR = "SQNR against float {:.1f} dB"
 _MODELS_SHOWN = 10
 
@@ -54,8 +54,20 @@ def is_model(run: Run, record: Record) -> bool:
 
 
 def is_only_faithful(record: Record) -> bool:
-    """A quantized program that agrees with its quantized graph may still be useless: no one measured its accuracy."""
-    return record.verdict is Verdict.PASS and record.is_quantized
+    """A quantized program that agrees with its quantized graph may still be useless, unless it meets a requirement.
+
+    Of a model that arrives quantized, the loss is only that against its own graph.
+    """
+    vouched = record.meets_requirement and not record.arrived_quantized
+    return record.verdict is Verdict.PASS and record.is_quantized and not vouched
+
+
+def faithful_text(record: Record) -> str:
+    """What such a pass says, and what it does not."""
+    shown = "above the floor on SQNR" if record.by_accuracy else "faithful to its quantized graph"
+    if not record.evaluation:
+        return f"{shown}, and its accuracy is unknown"
+    return f"{shown}, and {'its float model is unknown' if record.arrived_quantized else 'no --max-loss was stated'}"
 
 
 def faithful_models(run: Run, records: Iterable[Record]) -> list[str]:
@@ -64,7 +76,7 @@ def faithful_models(run: Run, records: Iterable[Record]) -> list[str]:
     lines = []
     for record in sorted(found, key=lambda record: record.metrics.get("sqnr_db", math.inf)):
         sqnr = _filled({"sqnr_db": _SQNR}, record.metrics)
-        lines.append("; ".join([f"{record.id} on {record.variant} is {FAITHFUL}", *sqnr]) + ".")
+        lines.append("; ".join([f"{record.id} on {record.variant} is {faithful_text(record)}", *sqnr]) + ".")
     lines = list(dict.fromkeys(lines))
     rest = len(lines) - _MODELS_SHOWN
     return [*lines[:_MODELS_SHOWN], f"The same holds for {rest:,} more."] if rest > 0 else lines
@@ -128,6 +140,30 @@ def cost_text(record: Record) -> str:
     }
     costs = ", ".join(_filled(forms, record.metrics))
     return costs and f"{costs}; not the latency of any device"
+
+
+def accuracy_text(record: Record) -> str:
+    found = record.evaluation
+    return f"{found.scores_text}; loss {found.loss_text}" if found else ""
+
+
+def accuracy_rows(records: Iterable[Record]) -> list[tuple[str, ...]]:
+    """A benchmark has the same evaluation for each number of threads."""
+    rows = (
+        (record.id, record.variant + ", emulated" * record.emulated, found.scores_text, found.loss_text)
+        for record in records
+        if (found := record.evaluation)
+    )
+    return list(dict.fromkeys(rows))
+
+
+def scope_notes(records: Iterable[Record]) -> list[str]:
+    """What was judged, where that is not the whole model by the adapter's own flow."""
+    notes = []
+    for record in records:
+        notes += [f"{record.id} is judged only in part. Left out: {record.left_out}"] if record.left_out else []
+        notes += [f"{record.id} on {record.variant}: {record.flow}"] if record.flow else []
+    return list(dict.fromkeys(notes))
 
 
 def error_text(record: Record) -> str:

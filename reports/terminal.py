@@ -9,6 +9,7 @@ from rich.text import Text
 
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import Run
+from edge_cts.reports.shipping import choices
 from edge_cts.reports.status import Status, gaps, not_proven, status_of
 from edge_cts.reports.summary import caveats, cost_text, count_verdicts, error_text, faithful_models, latency_text
 from edge_cts.reports.text import printable
@@ -33,6 +34,20 @@ def print_summary(console: Console, run: Run, records: Sequence[Record]) -> None
     notes = [f"{known} of the {len(failures)} failures are known defects."] if known else []
     for note in notes + faithful_models(run, records) + caveats(run):
         console.print(plain(note), soft_wrap=True)
+    print_choices(console, run, records)
+
+
+def print_choices(console: Console, run: Run, records: Sequence[Record]) -> None:
+    for choice in choices(run, records):
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+        for number, heading in enumerate(choice.headings):
+            table.add_column(heading, justify="left" if number < 2 else "right", overflow="fold")
+        for row in choice.rows:
+            table.add_row(*map(plain, row))
+        console.print(plain(f"\nWhich to ship: {choice.model}", "bold"), soft_wrap=True)
+        console.print(table)
+        for line in choice.advice:
+            console.print(plain(line), soft_wrap=True)
 
 
 def conclude(console: Console, run: Run, records: Sequence[Record]) -> Status:
@@ -46,9 +61,13 @@ def conclude(console: Console, run: Run, records: Sequence[Record]) -> Status:
 def print_record(console: Console, record: Record) -> None:
     emulated = ", emulated" if record.emulated else ""
     heading = plain(f"{record.id} on {record.variant}{emulated}: ") + plain(record.verdict, _style(record.verdict))
-    console.print(heading, soft_wrap=True)
+    console.print(heading + plain(", judged only in part" if record.left_out else ""), soft_wrap=True)
     facts = {
+        "left out": record.left_out,
+        "flow": record.flow,
         "error": error_text(record),
+        "accuracy": record.evaluation.scores_text if record.evaluation else "",
+        "loss": record.evaluation.loss_text if record.evaluation else "",
         "delegated": "" if record.delegated is None else f"{record.delegated:.0%} of the operators",
         "latency": latency_text(record),
         "cost": cost_text(record),

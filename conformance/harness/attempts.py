@@ -7,6 +7,7 @@ from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.parts import Part
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.reference.judging.expected import Results
+from edge_cts.reports.evaluations import Evaluation
 from edge_cts.reports.records import Record
 
 
@@ -19,6 +20,8 @@ class Attempt:
     results: Results | None = None  # for each call, this case's outputs and then all of the program's inputs
     log: str = ""
     cached: bool = False  # the lowering came from the cache
+    evaluation: Evaluation | None = None
+    flow: str = ""  # of a lowering that gave no program
 
     @property
     def part(self) -> Part | None:

@@ -8,7 +8,10 @@ from edge_cts.conformance.errors import SuiteError, own_work
 from edge_cts.conformance.harness import in_pieces, pipeline, verdicts
 from edge_cts.conformance.harness.attempts import Attempt
 from edge_cts.conformance.harness.backend_process import BackendProcess
+from edge_cts.conformance.harness.evaluation import requirement
+from edge_cts.conformance.harness.evaluation.running import evaluate
 from edge_cts.conformance.harness.isolation import Limits
+from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.packing import Pack, Shared
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.processes import Processes
@@ -27,14 +30,16 @@ class CaseRunner:
     precision: str
     target: str
 
-    def alone(self, address: Address) -> Attempt:
+    def alone(self, address: Address, on_its_data: bool = False) -> Attempt:
         """If it fails, it has failed in a process that ran nothing else. May raise SuiteError."""
         whole = self._one_program(address)
-        if not in_pieces.is_due(whole):
-            return whole
-        pieces = self._one_program(dataclasses.replace(address, in_pieces=True))
-        with own_work("judging the case"):
-            return in_pieces.combined(whole, pieces)
+        if on_its_data and requirement.is_due(whole):
+            whole = self._evaluated(address, whole)
+        if in_pieces.is_due(whole):
+            pieces = self._one_program(dataclasses.replace(address, in_pieces=True))
+            with own_work("judging the case"):
+                whole = in_pieces.combined(whole, pieces)
+        return requirement.held_to_requirement(whole)
 
     def together(self, pack: Pack) -> Shared:
         lowering = self.processes.lower(self.process, self.precision, self.target, pack)
@@ -59,7 +64,8 @@ class CaseRunner:
     def _one_program(self, address: Address) -> Attempt:
         lowering = self.processes.lower(self.process, self.precision, self.target, [address])
         if not lowering.ok:
-            return self._excused(Attempt(verdicts.outcome_of_trouble(lowering, self.process.limits), log=lowering.log))
+            outcome = verdicts.outcome_of_trouble(lowering, self.process.limits)
+            return self._excused(Attempt(outcome, log=lowering.log, flow=lowering.facts.get("flow", "")))
         lowered = lowering.value
         (part,) = lowered.parts
         if not part.must_run:
@@ -67,6 +73,17 @@ class CaseRunner:
         on_host = self.target == HOST
         attempt = self._judged(lowered, self.process.execute(lowered)) if on_host else self._on_device(lowered)
         return self._excused(_after(lowering, attempt))
+
+    def _evaluated(self, address: Address, attempt: Attempt) -> Attempt:
+        assert attempt.lowered is not None
+        device = None if self.target == HOST else self.processes.device(self.process, self.target)
+        if device:
+            device.retire_worker()  # An earlier program may have damaged it.
+        found = evaluate(address, attempt.lowered, (device or self.process).execute, self.processes.settings)
+        if device and isinstance(found, Outcome):
+            device.retire_worker()
+        with own_work("judging the case"):
+            return requirement.with_evaluation(attempt, found)
 
     def _on_device(self, lowered: Lowered) -> Attempt:
         device = self.processes.device(self.process, self.target)

@@ -22,7 +22,7 @@ from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.harness.sources import CATALOGUE, Address
 from edge_cts.reference.judging.expected import Results
 from edge_cts.reference.precision import PRECISIONS
-from edge_cts.reports.records import ARRIVED_QUANTIZED, ONLY_IN_PACK, Record, Verdict
+from edge_cts.reports.records import ARRIVED_QUANTIZED, BY_ACCURACY, ONLY_IN_PACK, Record, Verdict
 
 
 class Runner(Processes):
@@ -50,7 +50,7 @@ class Runner(Processes):
         return records
 
     def attempt(self, address: Address, process: BackendProcess, precision: str, target: str = HOST) -> Attempt:
-        return CaseRunner(self, process, precision, target).alone(address)
+        return CaseRunner(self, process, precision, target).alone(address, on_its_data=True)
 
     def record(
         self, address: Address, backend: str, precision: str, attempt: Attempt, target: str = HOST, together: Pack = ()
@@ -66,7 +66,11 @@ class Runner(Processes):
             outcome = outcome.with_note(after_headline=f" (only in one program of {', '.join(ids)}; each passes alone)")
             modules = dict.fromkeys(str(each.module) for each in together if each.module != CATALOGUE)
             choice += [word for module in modules for word in ("--cases", module)]
-        found = {ARRIVED_QUANTIZED: part and part.arrived_quantized, ONLY_IN_PACK: together}
+        found = {
+            ARRIVED_QUANTIZED: part and part.arrived_quantized,
+            BY_ACCURACY: part and part.by_accuracy,
+            ONLY_IN_PACK: together,
+        }
         record = record_of(
             outcome,
             id=address.id,
@@ -79,7 +83,9 @@ class Runner(Processes):
             emulated=self.emulated(process, target),
             tags=sorted([*address.case().tags, *(tag for tag, holds in found.items() if holds)]),
             command=self.settings.command(repeated, backend, process.info.options, *choice),
-            flow=attempt.lowered.program.flow if attempt.lowered else "",
+            flow=attempt.lowered.program.flow if attempt.lowered else attempt.flow,
+            left_out=part.left_out if part else "",
+            evaluation=attempt.evaluation,
             cached=attempt.cached,
         )
         self.keep(record, attempt.log, attempt.lowered, attempt.results)
@@ -102,7 +108,13 @@ def _explained(cases: CaseRunner, address: Address, attempt: Attempt, together: 
         return dataclasses.replace(outcome, verdict=Verdict.DECLINED, detail=f"{note}: {outcome.detail}", failure=None)
     if part and info.delegates:
         outcome = outcome.with_note(f"Delegated: {_operators(part, True)}. Left outside: {_operators(part, False)}.")
-    return with_needed_settings(address, outcome, part, info.catalogue_settings, lambda each: cases.alone(each).outcome)
+    if attempt.evaluation and outcome.blame == "quantizer":  # The program agrees with its graph as it is.
+        return outcome
+
+    def tried(each: Address) -> Outcome:
+        return cases.alone(each, on_its_data=True).outcome
+
+    return with_needed_settings(address, outcome, part, info.catalogue_settings, tried)
 
 
 def _operators(part: Part, delegated: bool) -> str:

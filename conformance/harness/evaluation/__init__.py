@@ -1,0 +1,1 @@
+"""Scores a program's real outputs on the user's data, beside the float model."""
