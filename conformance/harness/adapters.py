@@ -10,6 +10,7 @@ from edge_cts.backends import registry
 from edge_cts.backends.base import Backend, ExportSetting, Platform, TargetNeeds
 from edge_cts.backends.folding import fold_first
 from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.models.libraries import load_libraries
 from edge_cts.reference.arithmetic import Arithmetic
 from edge_cts.reference.precision import PRECISIONS, Allowance, Precision
 from edge_cts.reports.runs import BackendInfo
@@ -21,6 +22,7 @@ class BackendSpec:
     options: tuple[tuple[str, str], ...] = ()
     after_pass: str | None = None  # a constant folding that is applied before delegation
     allowances: tuple[Allowance, ...] = ()  # a target's, beyond the adapter's own
+    imports: tuple[str, ...] = ()  # what defines custom operators, and their kernels
 
 
 @functools.cache
@@ -34,6 +36,7 @@ def adapter(spec: BackendSpec) -> Backend:
             fold_first(backend, spec.after_pass)
     except ValueError as error:
         raise UsageError(f"backend {spec.name}: {error}") from error
+    load_libraries(spec.imports)
     return backend
 
 

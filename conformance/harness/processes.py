@@ -41,7 +41,7 @@ class Processes:
     def process(self, backend: str, for_benchmarks: bool = False) -> BackendProcess:
         defaults = self.process(backend).info.benchmark_options if for_benchmarks else {}
         options = tuple(sorted((defaults | self.settings.backend_options).items()))
-        return self._process(BackendSpec(backend, options, self.settings.after_pass))
+        return self._process(BackendSpec(backend, options, self.settings.after_pass, imports=self.settings.imports))
 
     def _process(self, spec: BackendSpec) -> BackendProcess:
         if spec not in self._processes:

@@ -89,6 +89,7 @@ def parse_request(
         after_pass=after_pass,
         use_cache=not no_cache,
         runners=parse_runners(runner, targets),
+        imports=tuple(imports or ()),
     )
     given = Given(program, tuple(weights or ()), data, max_loss, tuple(imports or ()))
     return Request(backends, precisions, targets, settings, given, results, resume)

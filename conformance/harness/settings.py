@@ -22,6 +22,7 @@ class Settings:
     after_pass: str | None = None
     use_cache: bool = False
     runners: dict[str, Path] = field(default_factory=dict)  # by target, a vendor's own device runner
+    imports: tuple[str, ...] = ()
     repeated_by: str | None = None  # the command that repeats a case, if `run` or `check` would not
 
     def __post_init__(self) -> None:

@@ -32,7 +32,7 @@ Weights = Annotated[
 Data = Annotated[str | None, Option(metavar="PATH", help="A folder of images, a text file or an .npz, to evaluate on.")]
 MaxLoss = Annotated[float | None, Option(metavar="LOSS", help="Fail if the metric is worse than float's by more.")]
 Imports = Annotated[
-    list[str] | None, Option("--import", metavar="MODULE|LIBRARY", help="What defines the model's custom operators.")
+    list[str] | None, Option("--import", metavar="MODULE|FILE", help="What defines the model's custom operators.")
 ]
 AfterPass = Annotated[str | None, Option(metavar="NAME", help="Fold constants with this pass first.")]
 Seed = Annotated[int, Option(min=0, help="Changes the data that the suite makes up.")]
