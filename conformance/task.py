@@ -44,3 +44,4 @@ class Task:
     max_loss: float | None = None
     judged_calls: Sequence[int] = ()  # those of `Model.inputs` that are samples, and so show what rounding costs
     overwrites_state: bool = False  # no sample reads what an earlier one has left, so none needs a fresh program
+    mask: int | None = None  # the position of the input that is 0 at padding, where outputs are not scored

@@ -86,16 +86,18 @@ class Examiner:
             [[each[: sample.rows] if each.shape[:1] == (batch,) else each for each in call] for call in calls]
             for calls in (outputs, floats)
         )
+        rows, mask = sample.rows or batch, self._task.mask
+        real = None if mask is None else (sample.calls[-1][mask][:rows] != 0).numpy()
         usual = Metric.TOP_1 if labelled or floats[-1][0].dtype.kind != "f" else Metric.COSINE
         tally = self._tally = self._tally or Tally(self._task.metric or usual, labelled)
         if labelled != tally.labelled:
             raise UsageError(f"{sample.name}: some samples have a label and some have none")
         try:
-            tally.floats.append(scores_of(tally.metric, floats, floats, sample.label, sample.rows or batch))
+            tally.floats.append(scores_of(tally.metric, floats, floats, sample.label, rows, real))
         except Unscorable as error:
             raise UsageError(f"{sample.name}: {error}") from error
         try:
-            tally.program.append(scores_of(tally.metric, outputs, floats, sample.label, sample.rows or batch))
+            tally.program.append(scores_of(tally.metric, outputs, floats, sample.label, rows, real))
             if len(tally.program[-1].values) != len(tally.floats[-1].values):
                 raise Unscorable("metric() gave another number of scores")
         except Unscorable as error:

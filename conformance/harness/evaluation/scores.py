@@ -29,19 +29,22 @@ class Scores:
     chance: float = 0.0  # what guessing would score
 
 
-def scores_of(metric: Metric | OwnMetric, outputs: Outputs, floats: Outputs, label: Any, rows: int) -> Scores:
+def scores_of(
+    metric: Metric | OwnMetric, outputs: Outputs, floats: Outputs, label: Any, rows: int, real: Array | None
+) -> Scores:
+    """`real` tells the positions of a padded input from its padding."""
     match metric:
         case Metric.TOP_1:
-            return _top_1(outputs[-1][0], floats[-1][0], label)
+            return _top_1(outputs[-1][0], floats[-1][0], label, real)
         case Metric.COSINE:
-            return _cosine(outputs[-1], floats[-1], rows)
+            return _cosine(outputs[-1], floats[-1], rows, real)
         case Metric.PERPLEXITY:
             return _surprise(outputs, label)
         case OwnMetric():
             return _own(metric, outputs, label, rows)
 
 
-def _top_1(output: Array, exact: Array, label: Any) -> Scores:
+def _top_1(output: Array, exact: Array, label: Any, real: Array | None) -> Scores:
     wanted = None if label is None else _indices(label)
     classes = math.inf
     if exact.dtype.kind == "f":
@@ -52,6 +55,8 @@ def _top_1(output: Array, exact: Array, label: Any) -> Scores:
     rows = len(exact) if exact.ndim else 1
     wanted = (exact if wanted is None else wanted).reshape(rows, -1)
     scored = wanted != IGNORED
+    if real is not None and real.shape == exact.shape:
+        scored &= real.reshape(rows, -1)
     if label is not None:
         _refuse_strays(wanted[scored], classes)
     hits, weights = (output.reshape(rows, -1) == wanted).sum(1), scored.sum(1)
@@ -67,9 +72,11 @@ def _class_axis(shape: tuple[int, ...], labels: Array | None) -> int:
     raise Unscorable(f"the first output, of shape {list(shape)}, holds no scores of classes{fitting}; define metric()")
 
 
-def _cosine(outputs: Sequence[Array], floats: Sequence[Array], rows: int) -> Scores:
+def _cosine(outputs: Sequence[Array], floats: Sequence[Array], rows: int, real: Array | None) -> Scores:
     def of(got: Array, exact: Array) -> Array:
         judged, count = np.isfinite(exact) & ~masked(exact), rows if exact.shape[:1] == (rows,) else 1
+        if real is not None and exact.shape[:-1] == real.shape:
+            judged &= real[..., None]
         ours, theirs = (np.where(judged, each, 0.0).reshape(count, -1) for each in (got, exact))
         norms = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
         alike = (ours == theirs).all(1).astype(float)

@@ -62,6 +62,11 @@ def read_arrays(path: Path, model: Model) -> Items:
     return Items(count, read)
 
 
+def row_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    with _opened(path) as arrays:
+        return {name: array.shape[1:] for name, array in arrays.items()}
+
+
 def _input_names(model: Model, leaves: int, tensors: list[int]) -> list[str]:
     """A module that the suite has wrapped has their positions in front of them."""
     names = [re.sub(r"^x\d+_", "", name) for name in inspect.signature(model.module.forward).parameters]
