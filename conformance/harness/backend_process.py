@@ -70,7 +70,7 @@ class BackendProcess:
             self._loaded.add(module)
             self._executor.call(partial(_load_cases, module), _STARTUP, None)
         job = partial(_lower, addresses, self.spec, precision, seed, bool(self._cache), self._programs.name)
-        reply = self.call(job, precision)
+        reply = self.call(job, None if addresses[0].given.program else precision)
         trouble = reply.trouble if reply.stage is Stage.PREPARE and len(addresses) == 1 else None
         if trouble and trouble.kind is Ending.RAISED and not trouble.of_the_case:
             # The suite's own code may only have been the first to call a model that cannot run.

@@ -77,6 +77,7 @@ def at_precision(model: Model, backend: Backend, precision: str) -> Model:
                 setattr(module, name, held(tensor))
             else:
                 # Frozen, since an adapter may export outside no_grad, where a cache would become part of autograd.
+                tensor.grad = None
                 tensor.requires_grad_(False).data = held(tensor)
     return dataclasses.replace(model, inputs=tree_map_only(torch.Tensor, converted, list(model.inputs)))
 
@@ -170,11 +171,16 @@ def _run_eagerly(eager: torch.nn.Module, calls: Sequence[Any]) -> tuple[Results,
 
 def _in_pieces(model: Model, backend: Backend, precision: str, seed: int) -> tuple[Model, list[str]]:
     """On the first inputs alone. A quantizer that is calibrated on them sees the values that it saw in the whole."""
+    if model.recipe.quantizes:
+        # A user's own quantization may name submodules or calibrate on whole inputs, so it is its graph that is cut.
+        with backend.with_settings(model.settings, model.recipe):
+            graph = backend.quantized_graph(model.module, fresh(model.inputs[0]), model.dynamic_shapes, precision)
+        model = dataclasses.replace(model, module=graph)
     whole = export(dataclasses.replace(model, dynamic_shapes=None)).module(check_guards=False)
     torch.manual_seed(seed)
     pieces = cut(whole, tree_leaves(model.inputs[0]))
     inputs = tree_map_only(torch.Tensor, arithmetic_of(backend, precision).rounded, pieces.inputs)
-    return Model(pieces.module, [inputs], settings=model.settings), pieces.names
+    return Model(pieces.module, [inputs], settings=model.settings, recipe=model.recipe.for_pieces()), pieces.names
 
 
 def call_module(module: Callable[..., Any], inputs: Sequence[Any]) -> list[Value]:
