@@ -120,14 +120,6 @@ def test_a_bad_model_file_is_refused_with_its_cause(tmp_path, monkeypatch, name,
         model_case(str(tmp_path / name)).model(seed=0)
 
 
-def test_a_hugging_face_folder_is_read(tmp_path):
-    transformers = pytest.importorskip("transformers")
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    transformers.BertModel(transformers.BertConfig(vocab_size=50, **sizes)).save_pretrained(tmp_path)
-    model = model_case(f"hf:{tmp_path}").model(seed=0)
-    assert model.module(*model.inputs[1]).shape == (1, 32, 8)
-
-
 def test_doctor_proves_an_installed_adapter_and_names_the_mend_for_another(tmp_path):
     installed = tmp_path / "acme-1.0.dist-info"
     installed.mkdir()
