@@ -15,6 +15,7 @@ import transformers
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from edge_cts.conformance.errors import UsageError, first_line
+from edge_cts.conformance.models.pretrained.backbones import use_own_resnet
 
 _NO_WEIGHT = re.compile(r"(num_batches_tracked|position_ids|inv_freq|masked_bias|attn\.bias)$")
 _NAMED = 3
@@ -32,6 +33,7 @@ class Checkpoint:
 
     def __init__(self, name: str) -> None:
         self._where, self._revision = _split(name)
+        transformers.logging.disable_progress_bar()  # It would be quoted in a failure's record.
 
     @cached_property
     def config(self) -> Any:
@@ -51,10 +53,11 @@ class Checkpoint:
         """In float32, as the class that it was published as."""
         published = _class_named(self.config.architectures)
         loader = published or transformers.AutoModel
-        model, found = self._weights(loader)
+        renamed = use_own_resnet(self.config)
+        model, found = self._weights(loader, key_mapping=renamed)
         optional = "add_pooling_layer" in inspect.signature(type(model)).parameters
         if optional and any(key.startswith("pooler.") for key in found["missing_keys"]):
-            model, found = self._weights(loader, add_pooling_layer=False)  # It was saved so.
+            model, found = self._weights(loader, key_mapping=renamed, add_pooling_layer=False)  # It was saved so.
         if misfits := [key for key, *_ in found["mismatched_keys"]]:
             raise UsageError(f"its config.json does not fit the shapes of its weights {listed(misfits)}")
         left_out = self._later_modules()
