@@ -67,6 +67,11 @@ ULPS = MappingProxyType(
         16,
     )
 )
+# What each of those budgets is in bfloat16. Nothing computes in that format: a kernel works in float32, where its
+# polynomial errs by next to nothing, and rounds once, or once for each operator that it was decomposed into.
+BFLOAT16_ULPS = MappingProxyType({2: 2, 4: 2, 16: 3})
+# Decomposed, these subtract from 1 or take the logarithm of a rounded value near it.
+ROUNDED_NEAR_ONE = _names("acosh asinh atanh celu elu gelu hardsigmoid logit selu")
 # These cross or near zero where kernels are accurate in absolute terms: their ULPs are those of max(|y|, 1).
 # Not expm1 and log1p, whose whole purpose is to be accurate there.
 ABSOLUTE_NEAR_ZERO = _names("""

@@ -10,13 +10,14 @@ from torch.fx import Node
 
 from edge_cts.reference.arithmetic import Arithmetic, unit_roundoff
 from edge_cts.reference.judging import operators, quantized
-from edge_cts.reference.judging.single_op import Arguments, SumOfProducts, finite, ulp_bound
+from edge_cts.reference.judging.single_op import Arguments, SumOfProducts, finite, rounding_unit, ulp_bound
 from edge_cts.reference.judging.structure import narrows
 from edge_cts.reference.programs.queries import name_of
 
 _SUMS = operators.SUMS_OF_PRODUCTS | operators.AVERAGES
 _CORRECTLY_ROUNDED = {"add", "sub", "rsub", "mul"}
 _SHARE_OF_ULPS = {2: 1 / 2, 4: 1 / 3, 16: 1 / 6}  # the RMS error, as a share of the limit on the worst
+_SHARE_IN_BFLOAT16 = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Rounding:
 
     def of_operands(self, arguments: Arguments, result: Tensor) -> float:
         """A composite operator rounds on the way. That is imitated by moving its operands, by this share of each."""
-        name, u = name_of(self.node), unit_roundoff(self.storage)
+        name, u = name_of(self.node), rounding_unit(self.storage)
         if self.has_own_rule or narrows(self.node):
             return 0.0
         cancelling = name in operators.NORMALIZATIONS or name in operators.CONTRACTIONS
@@ -46,7 +47,7 @@ class Rounding:
 
     def of_result(self, arguments: Arguments, result: Tensor) -> tuple[Tensor, float]:
         """The size of each element's error, and the share of that which all elements have in common."""
-        name, u = name_of(self.node), unit_roundoff(self.storage)
+        name, u = name_of(self.node), rounding_unit(self.storage)
         underflow = self.arithmetic.underflow(self.storage)
         if result.is_complex():
             return (8 * u + self._summing(arguments, result)) * finite(result.abs()) + underflow, 1 / 4
@@ -55,7 +56,8 @@ class Rounding:
             return total.scale + weights * total.size, 1 / 16 if total.cancels else 1 / 4
         if name in operators.ULPS:
             bound = ulp_bound(str(self.node.target), arguments, result, self.storage)
-            return _SHARE_OF_ULPS[operators.ULPS[name]] * bound + underflow / 2, 1 / 4
+            share = _SHARE_IN_BFLOAT16 if self.storage == torch.bfloat16 else _SHARE_OF_ULPS[operators.ULPS[name]]
+            return share * bound + underflow / 2, 1 / 4
         size = finite(result.abs()).clamp(min=1.0 if "log" in name else 0.0)
         roundings = 6 if name in operators.SOFTMAXES else 3
         return (roundings * u + self._summing(arguments, result)) * size + underflow / 2, 1 / 4

@@ -22,16 +22,35 @@ _WINOGRAD_WIDE, _WINOGRAD_NARROW = 64, 3
 _WINOGRAD_REACH = 5  # how far apart two inputs of one tile can be
 
 
+def ulps_of(name: str, storage: torch.dtype) -> int:
+    ulps = operators.ULPS[name]
+    return operators.BFLOAT16_ULPS[ulps] if storage == torch.bfloat16 else ulps
+
+
+def rounding_unit(storage: torch.dtype) -> float:
+    """What the budgets of sums and composite operators count in. They leave room for computing in the format.
+
+    No kernel computes in bfloat16, where that room would hide an error of several percent.
+    """
+    return unit_roundoff(storage) / (2 if storage == torch.bfloat16 else 1)
+
+
 def ulp_bound(op: str, arguments: Arguments, value: Tensor, storage: torch.dtype) -> Tensor:
     name = base_name(op)
-    magnitude = finite(value.abs()).clamp(min=1.0 if name in operators.ABSOLUTE_NEAR_ZERO else 0.0)
+    if storage == torch.bfloat16:
+        rounding = ulps_of(name, storage) * _ulp(name, arguments, value, storage, operators.ROUNDED_NEAR_ONE)
+        return rounding + ulp_bound(op, arguments, value, torch.float32)
+    extra = finite(arguments["self"].double().abs()) if name in operators.EXPONENTIAL else 0.0
+    return (ulps_of(name, storage) + extra) * _ulp(name, arguments, value, storage, operators.ABSOLUTE_NEAR_ZERO)
+
+
+def _ulp(name: str, arguments: Arguments, value: Tensor, storage: torch.dtype, absolute: frozenset[str]) -> Tensor:
+    magnitude = finite(value.abs()).clamp(min=1.0 if name in absolute else 0.0)
     if name in operators.CANCELLING:
         for operand in (arguments["self"], arguments["other"]):
             term = torch.as_tensor(operand, dtype=torch.float64).abs() * max(abs(arguments.get("alpha", 1)), 1)
             magnitude = torch.maximum(magnitude, finite(term))
-    ulp = magnitude.log2().floor().exp2() * torch.finfo(storage).eps
-    extra = finite(arguments["self"].double().abs()) if name in operators.EXPONENTIAL else 0.0
-    return (operators.ULPS[name] + extra) * ulp
+    return magnitude.log2().floor().exp2() * torch.finfo(storage).eps
 
 
 class SumOfProducts:
@@ -44,7 +63,7 @@ class SumOfProducts:
         self.operands = [argument for argument in arguments.values() if isinstance(argument, Tensor)]
         self.averages = base_name(str(op)) in operators.AVERAGES
         self.u_out, self.u_sum = unit_roundoff(storage), unit_roundoff(arithmetic.accumulator(storage))
-        self.underflow = arithmetic.underflow(storage)
+        self.unit, self.underflow = rounding_unit(storage), arithmetic.underflow(storage)
 
     def limits(self, number: int) -> Limits:
         rule, shape = f"sum of {self.terms:.0f} products", tuple(self.value.shape)
@@ -54,7 +73,7 @@ class SumOfProducts:
         if self._is_exact():
             bound = torch.where(self.winograd_scale > 0, bound.clamp(max=0.49), 0.0)
             return Limits.of(number, Origin(f"exact {rule}", shape), bound)
-        slope = 4 * self.u_out + self.terms**0.5 * self.u_sum / 4 if self.cancels else None
+        slope = 4 * self.unit + self.terms**0.5 * self.u_sum / 4 if self.cancels else None
         return Limits.of(number, Origin(rule, shape, slope), bound, self.scale)
 
     @property
@@ -63,14 +82,14 @@ class SumOfProducts:
 
     @cached_property
     def direct_scale(self) -> Tensor:
-        return (2 * self.u_out + math.sqrt(self.terms) * self.u_sum) * self.size + self.underflow
+        return (2 * self.unit + math.sqrt(self.terms) * self.u_sum) * self.size + self.underflow
 
     @cached_property
     def size(self) -> Tensor:
         """Only terms of either sign keep the partial sums near the root of the sum of squares."""
         if not self.cancels:
             return self.absolute
-        squares = finite(self._run_on(torch.square)) / (self.terms if self.averages else 1)
+        squares = finite(self._run_on(Tensor.square_)) / (self.terms if self.averages else 1)
         return (squares + finite(self.value) ** 2).sqrt()
 
     @cached_property
@@ -92,10 +111,12 @@ class SumOfProducts:
 
     @cached_property
     def absolute(self) -> Tensor:
-        return finite(self._run_on(torch.abs))
+        return finite(self._run_on(Tensor.abs_))
 
     @cached_property
     def terms(self) -> float:
+        if self.op is torch.ops.aten.linear.default:  # which spares a language model a pass over its weights
+            return float(max(self.arguments["weight"].shape[-1] + (self.arguments["bias"] is not None), 1))
         if not self.averages:
             return max(float(self._run_on(torch.ones_like).max()), 1.0)
         if kernel := self.arguments.get("kernel_size"):
@@ -106,7 +127,7 @@ class SumOfProducts:
     def cancels(self) -> bool:
         """Whether one of the operands that are multiplied has a mean of about zero."""
         factors = self.operands[1:] if "beta" in self.arguments else self.operands[:2]
-        return any(bool(each.mean().abs() <= each.square().mean().sqrt() / 4) for each in map(Tensor.double, factors))
+        return any(bool(each.mean().abs() <= _rms(each) / 4) for each in map(Tensor.double, factors))
 
     def _is_exact(self) -> bool:
         numbers = [*self.operands, *(torch.tensor(self.arguments.get(name, 1)) for name in _COEFFICIENTS)]
@@ -121,6 +142,8 @@ class SumOfProducts:
         return dense and 1 < max(self.arguments["weight"].shape[2:]) <= 7
 
     def _run_on(self, change: Callable[[Tensor], Tensor]) -> Tensor:
+        """`change` is given copies."""
+
         def changed(name: str, argument: Any) -> Any:
             if isinstance(argument, Tensor):
                 return change(finite(argument.double()))
@@ -130,6 +153,11 @@ class SumOfProducts:
 
         result: Tensor = self.op(**{name: changed(name, given) for name, given in self.arguments.items()})
         return result
+
+
+def _rms(tensor: Tensor) -> Tensor:
+    rms: Tensor = torch.linalg.vector_norm(tensor) / math.sqrt(tensor.numel())
+    return rms
 
 
 def finite(tensor: Tensor) -> Tensor:

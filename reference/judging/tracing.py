@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from edge_cts.reference.arithmetic import Arithmetic, unit_roundoff
+from edge_cts.reference.arithmetic import Arithmetic
 from edge_cts.reference.judging import operators, quantized, structure
 from edge_cts.reference.judging.ensemble import NodeRun
 from edge_cts.reference.judging.expected import Candidates, Origin
 from edge_cts.reference.judging.limits import Limits, carried, choices, moved_choices
 from edge_cts.reference.judging.members import Environment, Values, rerun_with, spread
-from edge_cts.reference.judging.single_op import ulp_bound
+from edge_cts.reference.judging.single_op import rounding_unit, ulp_bound, ulps_of
 from edge_cts.reference.programs.queries import arguments_of, is_dequantize, is_getitem, name_of
 
 GRAPH_FACTOR = 2.5  # the RMS limit, in spreads of the ensemble
@@ -109,7 +109,7 @@ class Tracer:
             if total := ran.rounding.sum(ran.arguments, value):
                 return total.limits(number)
             bound = ulp_bound(str(node.target), ran.arguments, value, ran.rounding.storage)
-            origin = Origin(f"{operators.ULPS[name_of(node)]} ULP", tuple(value.shape))
+            origin = Origin(f"{ulps_of(name_of(node), ran.rounding.storage)} ULP", tuple(value.shape))
             return Limits.of(number, origin, bound.clamp(min=self.arithmetic.underflow(ran.rounding.storage)))
         return self._estimated(node, ran.result, position, ran.own_error if position == 0 else None)
 
@@ -130,7 +130,7 @@ class Tracer:
         storage = self.arithmetic.storage(values.storage)
         scale = _at_least(GRAPH_FACTOR * stray, self.arithmetic.underflow(storage))
         in_steps = any(map(is_dequantize, structure.ancestors([node])))
-        slope = None if runs[0].is_complex() else _slope_limit(runs, scale) + 4 * unit_roundoff(storage)
+        slope = None if runs[0].is_complex() else _slope_limit(runs, scale) + 4 * rounding_unit(storage)
         if in_steps and slope is not None:
             slope = max(slope, quantized.SLOPE)
         scale = scale[..., None].expand(exact.shape) if runs[0].is_complex() else scale
