@@ -8,7 +8,7 @@ from edge_cts.backends.executorch_backend import ExecuTorchBackend
 
 
 class PortableBackend(ExecuTorchBackend):
-    precisions = ("fp32", "fp16")
+    precisions = ("fp32", "fp16", "bf16")
     allowances = frozenset({Allowance.FP16_ACCUMULATION})  # its matrix kernels sum in the tensors' own type
     fallback = None
     delegates = False

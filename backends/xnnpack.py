@@ -3,36 +3,65 @@
 from collections.abc import Sequence
 from typing import Any
 
+from executorch.backends.xnnpack.partition.config.gemm_configs import AddmmConfig, LinearConfig
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     XNNPACKQuantizer,
     get_symmetric_quantization_config,
 )
+from torch.fx import GraphModule
 
 from edge_cts.backends.base import Allowance, Platform, TargetNeeds
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
+from edge_cts.backends.four_bits import quantize_in_groups
 from edge_cts.backends.inspection.inspector import Inspector
+from edge_cts.backends.pte_delegates import DelegateReader
 from edge_cts.backends.torch_speedups import BACKEND_PATCHES
 from edge_cts.backends.xnnpack_builders import XnnpackBuilders
+from edge_cts.backends.xnnpack_delegates import XnnpackDelegates
 from edge_cts.backends.xnnpack_partitioning import XnnpackPartitioning
 from edge_cts.backends.xnnpack_passes import XnnpackPasses
 from edge_cts.backends.xnnpack_speedups import remember_quantizer_patterns, spare_partitioner_the_source_lines
 
 BACKEND_PATCHES.extend([remember_quantizer_patterns, spare_partitioner_the_source_lines])
 
+_FOUR_BITS = "8da4w"  # It is torchao's recipe, and takes neither XNNPACK's quantizer nor calibration.
+
 
 class XnnpackBackend(ExecuTorchBackend):
-    precisions = ("fp32", "fp16", "int8", "int8-dynamic")
+    precisions = ("fp32", "fp16", "bf16", "int8", "int8-dynamic", "8da4w")
     allowances = frozenset({Allowance.FP16_ACCUMULATION, Allowance.FLUSH_SUBNORMALS})
+    delegate_ids = ("XnnpackBackend",)
     packs = True
     cacheable = True
 
     def partitioners(self, precision: str) -> Sequence[Any]:
-        return [XnnpackPartitioner()]
+        if precision != "bf16":
+            return [XnnpackPartitioner()]
+        # The flag is meant for linear layers. Given to all, it claims convolutions and others that then do not load.
+        return [XnnpackPartitioner([LinearConfig, AddmmConfig], enable_bf16=True), XnnpackPartitioner()]
 
     def quantizer(self, precision: str) -> Any:
         config = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=precision == "int8-dynamic")
         return XNNPACKQuantizer().set_global(config)
+
+    def prepare_quantization(self, module: GraphModule, precision: str) -> GraphModule:
+        return module if precision == _FOUR_BITS else super().prepare_quantization(module, precision)
+
+    def calibrate_quantization(self, prepared: GraphModule, inputs: tuple[Any, ...], precision: str) -> None:
+        if precision != _FOUR_BITS:
+            super().calibrate_quantization(prepared, inputs, precision)
+
+    def convert_quantization(self, prepared: GraphModule, precision: str) -> GraphModule:
+        if precision == _FOUR_BITS:
+            return quantize_in_groups(prepared)
+        return super().convert_quantization(prepared, precision)
+
+    def fuses_quantization(self, precision: str) -> bool:
+        return precision == _FOUR_BITS
+
+    def delegate_reader(self) -> DelegateReader:
+        return XnnpackDelegates()
 
     def inspector(self) -> Inspector:
         return Inspector(XnnpackPasses(), XnnpackBuilders(), XnnpackPartitioning())

@@ -44,8 +44,10 @@ PRECISIONS = {
     for row in (
         Precision("fp32"),
         Precision("fp16", "float16"),
+        Precision("bf16", "bfloat16"),
         Precision("int8", activation_bits=8, weight_bits=8),
         Precision("int8-dynamic", activation_bits=8, weight_bits=8),
+        Precision("8da4w", activation_bits=8, weight_bits=4, sqnr_floor_db=10.0),
         Precision("16a8w", activation_bits=16, weight_bits=8),
         Precision("16a4w", activation_bits=16, weight_bits=4, sqnr_floor_db=10.0),
     )
