@@ -1,4 +1,4 @@
-"""A transformers decoder with a static key-value cache as its state. Unlike transformers' own, it can be deep-copied."""
+"""A transformers decoder with a static key-value cache as its state. Unlike theirs, it can be deep-copied."""
 
 from typing import Any
 
@@ -13,6 +13,8 @@ class CachedDecoder(torch.nn.Module):
     def __init__(self, model: Any, length: int) -> None:
         super().__init__()
         self.model, self.length = model, length
+        # Fused attention is decomposed too, into twice the operators, several of which no delegate takes.
+        model.set_attn_implementation("eager")
         traced = DynamicCache(config=model.config)
         with torch.no_grad():
             model(input_ids=torch.zeros(1, 1, dtype=torch.int64), cache=traced, use_cache=True)

@@ -1,5 +1,8 @@
 """A language model as it is deployed: with a static cache, it reads a prompt and then one token in each call."""
 
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
@@ -8,7 +11,9 @@ from torch import Tensor
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.errors import UsageError, first_line
 from edge_cts.conformance.models import prose
+from edge_cts.conformance.models.data.attaching import Preprocessing, with_data
 from edge_cts.conformance.models.given import Given
+from edge_cts.conformance.task import Metric, Sample, Task
 
 CACHE_LENGTH = 128  # the default of ExecuTorch's own export of language models
 DECODE_STEPS = 16
@@ -46,7 +51,19 @@ def load_decoder(model: Any, tokenizer: Any, given: Given) -> Model:
     except (ValueError, TypeError, RuntimeError, IndexError, AttributeError) as error:
         raise NoStaticCache(first_line(error)) from error
     tokens = torch.export.Dim("tokens", min=1, max=length)
-    return Model(module, calls, ({1: tokens}, {0: tokens}), prompt_tokens=len(prompt))
+    windows = partial(_windows, tokenizer, prompt[:1] if prompt[0] == tokenizer.bos_token_id else [], length)
+    task = Task(partial(windows, [prose.HELD_OUT]), "the suite's own prose", Metric.PERPLEXITY, overwrites_state=True)
+    built = Model(module, calls, ({1: tokens}, {0: tokens}), task=task, prompt_tokens=len(prompt))
+    return with_data(built, given, "the decoder", Preprocessing(running_text=windows, metric=Metric.PERPLEXITY))
+
+
+def _windows(tokenizer: Any, start: list[int], length: int, lines: Iterable[str]) -> Iterator[Sample]:
+    """Each fills the cache in one call, after the tokens of `start`. Every token but the first is predicted once."""
+    tokens = (token for line in lines for token in tokenizer(line, add_special_tokens=False, verbose=False).input_ids)
+    last = list(islice(tokens, 1))
+    while following := list(islice(tokens, length - len(start))):
+        yield Sample([_call([*start, *last, *following[:-1]])], [torch.tensor(following)])
+        last = following[-1:]
 
 
 def _call(tokens: list[int], start: int = 0) -> tuple[Tensor, Tensor]:
