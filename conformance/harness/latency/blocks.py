@@ -95,8 +95,10 @@ def time_block(load: Load, calls: Calls, request: BlockRequest, checked: bool = 
             next(timed_calls)
         samples: list[float] = []
         before = scheduling_now()
-        deadline = (now := clock()) + request.seconds
-        while not samples or (now := clock()) < deadline:
+        deadline = clock() + request.seconds
+        # Loading may take longer than a round, and the steps after it need not cost the same.
+        fewest = len(request.timed) if request.reload else 1
+        while (now := clock()) < deadline or len(samples) < fewest:
             if now >= control.due:
                 control.run()
             samples.append(next(timed_calls))

@@ -50,6 +50,14 @@ def latency(blocks: Sequence[Block]) -> dict[str, float]:
     return figures | {"samples": len(samples), "rounds": len(blocks)}
 
 
+def generation(blocks: Sequence[Block], prompt_tokens: int) -> dict[str, float]:
+    """Of a decoder. Its first call after a load reads the prompt, and each timed call gives one more token."""
+    firsts, rate = [block.first_call * 1e3 for block in blocks], 1 / median(samples_of(blocks))
+    figures = {"prompt_tokens": prompt_tokens, "first_token_ms": median(firsts), "tokens_per_s": rate}
+    figures |= _interval("first_token_low_ms", "first_token_high_ms", median(firsts), firsts)
+    return figures | _interval("tokens_per_s_low", "tokens_per_s_high", rate, [1e3 / ms for ms in _medians_ms(blocks)])
+
+
 def speedup(name: str, ours: Sequence[Block], baseline: Sequence[Block]) -> dict[str, float]:
     """The interval pairs the blocks of each round, which met the machine in much the same state."""
     ratio = median(samples_of(baseline)) / median(samples_of(ours))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from edge_cts.backends.pte_files import Schedule
 from edge_cts.backends.registry import BASELINE_BACKEND
 from edge_cts.backends.targets import protocol
 from edge_cts.backends.targets.blocks import Block, BlockRequest
@@ -186,6 +187,9 @@ class _Trial:
         if self.lowered.program.format != protocol.FORMAT:
             self.notes.append("no profile: only ExecuTorch's runtime writes an ETDump")
             return
+        if len(Schedule.of(self.lowered.program).steps) > 1:
+            self.notes.append("no profile: a call of this model runs several methods")
+            return
         request, lowered, calls = self.request, dataclasses.replace(self.lowered, parts=[]), len(self.lowered.calls)
         passes = profiling.passes_to_profile(request, calls * min(figures.samples_of(self.series.blocks)))
         if self.contender.target == HOST:
@@ -211,7 +215,8 @@ class _Trial:
         fields, samples = {"backend_options": self.process.info.options, "command": command}, None
         if self.right:
             size = sum(map(len, self.lowered.program.files.values()))
-            metrics |= {"lowering_s": self.lowered.seconds, "program_bytes": size} | self.counted
+            metrics |= {} if self.address.given.program else {"lowering_s": self.lowered.seconds}
+            metrics |= {"program_bytes": size} | self.counted
         if blocks:
             metrics |= self._figures(eager, self._baseline_among(others))
             samples = Timing(
@@ -222,6 +227,8 @@ class _Trial:
     def _figures(self, eager: _Series | None, baseline: _Series | None) -> dict[str, float]:
         blocks = self.series.blocks
         metrics, noise = figures.latency(blocks), figures.noise(blocks)
+        if prompt_tokens := self.lowered.prompt_tokens:
+            metrics |= figures.generation(blocks, prompt_tokens)
         if eager and eager.blocks:
             metrics["eager_ms"] = figures.latency(eager.blocks)["latency_ms"]
             metrics |= figures.speedup("speedup", blocks, eager.blocks)

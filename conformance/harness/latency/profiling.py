@@ -1,15 +1,12 @@
 """Time by operator, inside and outside the delegate, from ExecuTorch's ETDump, which only a child may read."""
 
 import re
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 from edge_cts.backends.targets.blocks import BlockRequest
-from edge_cts.backends.targets.protocol import PTE
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.latency.blocks import using_threads
 from edge_cts.conformance.harness.pipeline import Lowered
@@ -28,16 +25,13 @@ def passes_to_profile(request: BlockRequest, seconds_a_pass: float) -> int:
 
 
 def record_on_host(spec: BackendSpec, lowered: Lowered, threads: int, passes: int) -> bytes:
-    from executorch.runtime import Runtime
+    from edge_cts.backends.pte_runtime import LoadedProgram
 
-    with using_threads(adapter(spec).set_threads, threads), tempfile.TemporaryDirectory() as folder:
-        program = Runtime.get().load_program(lowered.program.files[PTE], enable_etdump=True)
-        method = program.load_method("forward")
+    with using_threads(adapter(spec).set_threads, threads):
+        program = LoadedProgram(lowered.program, trace=True)
         for inputs in lowered.calls * passes:
-            method.execute(fresh(inputs))
-        dump = Path(folder, "etdump")
-        program.write_etdump_result_to_file(str(dump), str(Path(folder, "values")))
-        return dump.read_bytes()
+            program(*fresh(inputs))
+        return program.etdump()
 
 
 def operator_times(etdump: bytes, calls_a_pass: int, timed: Sequence[int]) -> list[OperatorTime]:

@@ -22,8 +22,8 @@ from edge_cts.progress import progress
 from edge_cts.reports.own_files import BENCHMARKS, refuse_unless_replaceable
 from edge_cts.reports.records import BASELINE, Record
 from edge_cts.reports.runs import Options
-from edge_cts.reports.summary import caveats, faithful_models
-from edge_cts.reports.terminal import plain
+from edge_cts.reports.summary import caveats, faithful_models, scope_notes
+from edge_cts.reports.terminal import plain, print_choices
 
 _MOST_THREADS = 256
 
@@ -46,7 +46,7 @@ def run_bench(
             run = new_run(settings, selection, options | request.options)
             read_models(runner, selection.pairs[0][0], own_models, run)
             contenders = _contenders(runner, selection, counts, run.not_run)
-            baselines = _baselines(runner, contenders) if effort.baselines else []
+            baselines = _baselines(runner, contenders) if effort.baselines and not request.given.program else []
             run.backends |= {each.backend: runner.process(each.backend).info for each in baselines}
         work = {address: _that_apply(runner, address, contenders, baselines) for address in addresses}
         if not any(work.values()):
@@ -65,8 +65,9 @@ def run_bench(
                             writer.append(with_stats(_of_bench(record, contender in baselines), timing))
                 if own := [record for record in writer.records if record.id == address.id]:
                     print_measurements(console, own)
+    print_choices(console, run, writer.records)
     places = [f"Report: {recording.report}", f"For pytest-benchmark: {benchmarks}"]
-    for line in ("", *faithful_models(run, writer.records), *caveats(run), *places):
+    for line in ("", *scope_notes(writer.records), *faithful_models(run, writer.records), *caveats(run), *places):
         console.print(plain(line), soft_wrap=True)
     return recording.conclude(console)
 

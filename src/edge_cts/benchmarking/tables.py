@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from edge_cts.reports.records import Record, Verdict
+from edge_cts.reports.summary import accuracy_text
 from edge_cts.reports.terminal import plain, print_record
 
 Metrics = Mapping[str, float]
@@ -39,6 +40,11 @@ _SPEED = {
     "speed over\neager": _with_interval("speedup", "speedup_low", "speedup_high", "x"),
     "speed over\nportable": _with_interval("portable_speedup", "portable_speedup_low", "portable_speedup_high", "x"),
 }
+_GENERATION = {
+    "prompt\ntokens": _figure("prompt_tokens", "{:.0f}".format),
+    "first\ntoken ms": _with_interval("first_token_ms", "first_token_low_ms", "first_token_high_ms"),
+    "tokens\na second": _with_interval("tokens_per_s", "tokens_per_s_low", "tokens_per_s_high"),
+}
 _COUNTS = {
     "instructions\nin a call": _figure("instructions", "{:,.0f}".format),
     "planned DDR\nbytes in a call": _figure("ddr_bytes", "{:,.0f}".format),
@@ -64,10 +70,14 @@ def print_measurements(console: Console, records: Sequence[Record]) -> None:
             rows[f"eager fp32 host{_threads(record)}"] = {"latency_ms": record.metrics["eager_ms"]}
     console.print(plain(f"\n{records[0].id}", "bold"), soft_wrap=True)
     _print_table(console, "latency, with 95% intervals", _SPEED, rows)
+    _print_table(console, "generation, with 95% intervals", _GENERATION, rows)
     emulated = {_name(record): record.metrics for record in measured if record not in timed}
     _print_table(console, "emulated: counts, not latency", _COUNTS, emulated)
     _print_table(console, "costs and accuracy", _COSTS, {_name(record): record.metrics for record in measured})
 
+    for variant, accuracy in {record.variant: accuracy_text(record) for record in measured}.items():
+        if accuracy:
+            console.print(plain(f"{variant}: {accuracy}"), soft_wrap=True)
     for record in measured:
         remarks = [*record.notes]
         remarks += [f"noisy: {record.noise}"] if record.noise else []
