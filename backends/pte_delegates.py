@@ -25,8 +25,8 @@ class QuantizedWeight:
 @dataclass(frozen=True)
 class DelegateContents:
     operators: Sequence[str] | None = None  # without quantize and dequantize; None if they cannot be read
-    # If it is quantized: the adapter's precisions that it may have, the likeliest first.
-    quantized_as: Sequence[str] = ()
+    # The adapter's quantized precisions that it may have, the likeliest first: none in float, and None if unknown.
+    quantized_as: Sequence[str] | None = None
     options: Mapping[str, str] = field(default_factory=dict)  # the adapter's, as it was compiled
     named_data: Sequence[str] = ()  # the keys of the weights that it looks up, in the .pte or a .ptd
 
@@ -38,5 +38,5 @@ class DelegateReader:
         return DelegateContents()
 
     def quantized_weights(self, delegate: Delegate, named_data: Mapping[str, bytes]) -> Iterable[QuantizedWeight]:
-        """Those of its convolutions and matrix products."""
+        """Those of its convolutions and matrix products. It is asked only of a quantized program."""
         return ()

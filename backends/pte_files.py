@@ -56,7 +56,7 @@ class Schedule:
 
 
 def weights_of(program: Program) -> dict[str, bytes]:
-    return {name: content for name, content in program.files.items() if name.endswith(WEIGHTS_SUFFIX)}
+    return {name: program.files[name] for name in program.files if name.endswith(WEIGHTS_SUFFIX)}
 
 
 def shares_state(plans: Iterable[Any]) -> bool:

@@ -45,6 +45,9 @@ class XnnpackDelegates(DelegateReader):
             if weight.data is None:
                 continue
             match weight.encoding:
+                case None:  # A layer that was left in float is held to what 8 bits would keep.
+                    step = float(np.abs(weight.data).max()) / 127 or 1.0
+                    yield QuantizedWeight(weight.data.astype(np.float32) / step, np.array(step))
                 case Encoding(scale, offset):
                     yield QuantizedWeight(weight.data.astype(np.int16) + offset, np.array(scale))
                 case ChannelEncoding(scales, _, _, block) if block:

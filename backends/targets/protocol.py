@@ -13,7 +13,7 @@ from edge_cts.backends.base import Program
 from edge_cts.backends.pte_files import FORMAT as FORMAT
 from edge_cts.backends.pte_files import PTE as PTE
 from edge_cts.backends.pte_files import SIGNATURE as SIGNATURE
-from edge_cts.backends.pte_files import Schedule, weights_of
+from edge_cts.backends.pte_files import WEIGHTS_SUFFIX, Schedule, weights_of
 from edge_cts.backends.targets.blocks import Block, BlockRequest, Scheduling
 from edge_cts.reference.judging.expected import Value
 
@@ -101,7 +101,8 @@ def encode_inputs(inputs: Sequence[Any]) -> bytes:
 
 def needs_of(program: Program) -> list[str]:
     """What a runner's hello must say that it `takes`. A program that needs nothing is sent as a bare .pte."""
-    needed = {"weights": bool(weights_of(program)), "methods": not Schedule.of(program).is_forward}
+    has_weights = any(name.endswith(WEIGHTS_SUFFIX) for name in program.files)
+    needed = {"weights": has_weights, "methods": not Schedule.of(program).is_forward}
     return [name for name, holds in needed.items() if holds]
 
 

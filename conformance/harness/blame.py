@@ -14,6 +14,8 @@ from edge_cts.reports.records import Blame, Verdict
 
 
 def blame_for(cases: CaseRunner, address: Address, ours: Attempt, together: Pack) -> Blame:
+    if address.given.program:  # How it was made is not known, and it cannot be made again without the delegate.
+        return "unknown"
     name = cases.process.info.fallback
     if ours.outcome.blame or name is None or (ours.part and ours.part.delegated == 1):
         return ours.outcome.blame or "backend"

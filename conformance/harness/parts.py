@@ -16,6 +16,7 @@ from edge_cts.conformance.models.prequantized import has_quantized_operators
 from edge_cts.reference.judging.expected import Expectation
 from edge_cts.reference.judging.faults import Fault
 from edge_cts.reference.judging.pieces import is_deep
+from edge_cts.reference.judging.weights import Comparison
 from edge_cts.reference.precision import Precision
 from edge_cts.reference.programs.queries import declared_dtype, module_path
 from edge_cts.reports.failures import Failure
@@ -42,7 +43,9 @@ class Part:
     right_in_pieces: bool = False
     stateful: bool = False  # its calls update buffers or parameters
     state_fault: Fault | None = None  # it reads memory that nobody has cleared, so a right result is luck
+    is_given: bool = False  # the program is a user's own file
     by_accuracy: bool = False  # a user's quantized program, with only the float model to hold it against
+    weights: Comparison = dataclasses.field(default_factory=Comparison)  # a user's quantized program's with the model's
     has_task: bool = False  # it has data to be evaluated on
     left_out: str = ""  # what of the user's model this is not
 

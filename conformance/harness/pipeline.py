@@ -21,16 +21,22 @@ from edge_cts.conformance.harness.adapters import adapter_named, arithmetic_of
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.parts import Part, with_delegation, with_proof, with_quantization
 from edge_cts.conformance.harness.preparation import fresh, prepare
+from edge_cts.conformance.harness.programs.standing_in import ProgramCase, StandIn
 from edge_cts.conformance.harness.quantized_run import run_quantized
 from edge_cts.conformance.harness.undefined_state import undefined_reads
 from edge_cts.conformance.operands import with_arity
 from edge_cts.reference.judging.compare import judge
 from edge_cts.reference.judging.expected import Results, Value
 from edge_cts.reference.judging.faults import Fault, FaultKind
+from edge_cts.reference.judging.likeness import Likeness, likeness
 from edge_cts.reports.failures import Failure, Stage
 from edge_cts.reports.records import Verdict
 
 _SHOWN_FAULTS = 4
+_OF_A_GIVEN_PROGRAM = (
+    "The program may have been made from other weights, or without a setting that the model needs. "
+    "Without --program, the backend is checked on this very model."
+)
 
 
 @dataclass(frozen=True)
@@ -44,25 +50,16 @@ class Lowered:
 
 def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) -> Lowered:
     stages.enter(Stage.PREPARE)
+    given = StandIn(cases[0], backend, precision, seed) if isinstance(cases[0], ProgramCase) else None
     prepared, subjects = [], []
     for case in cases:
         stages.enter(Stage.PREPARE, case=case.id)
-        prepared.append(prepare(case, backend, precision, seed))
+        prepared.append(given.prepared if given else prepare(case, backend, precision, seed))
         subjects.append(delegation.subject_of(prepared[-1]))
     model = prepared[0].model if len(cases) == 1 else _packed([each.model for each in prepared])
 
-    stages.enter(Stage.LOWER, ops=prepared[0].ops, flow=model.recipe.flow)
-    started = time.perf_counter()
-    try:
-        with backend.with_settings(model.settings, model.recipe):
-            program = backend.lower(model.module, fresh(model.inputs[0]), model.dynamic_shapes, precision)
-    except GraphCannotRun as error:
-        stages.note(blame="quantizer")
-        raise error.__cause__ or error from None
-    seconds = time.perf_counter() - started
+    program, seconds = (given.program, 0.0) if given else _lowered_by(backend, model, precision, prepared[0].ops)
     row = backend.precision_row(precision)
-    if row.quantized and program.quantized is None:
-        raise TypeError(f"at {precision}, lower() must give its quantize/dequantize graph as Program.quantized")
     stages.enter(Stage.JUDGE)
 
     inputs = _ranges([len(tree_leaves(each.model.inputs[0])) for each in prepared])
@@ -87,8 +84,27 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         part = with_delegation(part, each, subject) if backend.delegates else part
         part = with_quantization(part, each, subject, quantized, prefix, calls[0], row) if quantized else part
         part = with_proof(part, each, row)
+        if given:
+            part, flow = given.judged(part)
+            program = dataclasses.replace(program, flow=flow)
         parts.append(dataclasses.replace(part, quantizer_fault=broken, must_run=True) if broken else part)
     return Lowered(dataclasses.replace(program, quantized=None), calls, parts, seconds, model.prompt_tokens)
+
+
+def _lowered_by(backend: Backend, model: Model, precision: str, ops: list[str]) -> tuple[Program, float]:
+    """With the seconds that it took."""
+    stages.enter(Stage.LOWER, ops=ops, flow=model.recipe.flow)
+    started = time.perf_counter()
+    try:
+        with backend.with_settings(model.settings, model.recipe):
+            program = backend.lower(model.module, fresh(model.inputs[0]), model.dynamic_shapes, precision)
+    except GraphCannotRun as error:
+        stages.note(blame="quantizer")
+        raise error.__cause__ or error from None
+    seconds = time.perf_counter() - started
+    if backend.precision_row(precision).quantized and program.quantized is None:
+        raise TypeError(f"at {precision}, lower() must give its quantize/dequantize graph as Program.quantized")
+    return program, seconds
 
 
 def execute(lowered: Lowered, backend: Backend) -> Results:
@@ -108,20 +124,24 @@ def conclude(lowered: Lowered, part: Part, results: Results) -> Outcome:
     own = _share(part, results, len(lowered.calls[0]), len(lowered.parts) == 1)
     judgement = judge(part.expectation, own)
     faults, metrics = judgement.faults or _overwritten_inputs(lowered, part, results), judgement.metrics
-    faults = [part.state_fault] if part.state_fault else faults
+    faults = [fault] if (fault := part.state_fault or part.weights.fault) else faults
+    alike = _likeness(part, own) if part.by_accuracy and not faults else Likeness()
+    if part.by_accuracy:
+        metrics = {name: value for name, value in metrics.items() if name != "bound_used"}  # it has no bounds
     if part.accuracy and (sqnr := part.accuracy.sqnr_db(own)) < math.inf:
         metrics = {"sqnr_db": sqnr, **metrics}
     if found := part.quantizer_fault:
         return part.outcome(found.verdict, found.detail, blame="quantizer", metrics=metrics, failure=found.failure)
     if faults:
         detail = "\n".join(map(str, faults[:_SHOWN_FAULTS]))
+        detail += f"\n{_OF_A_GIVEN_PROGRAM}" if part.is_given and not part.weights.fault else ""
         return part.outcome(Verdict.WRONG_RESULT, detail, metrics=metrics, failure=Failure.of(faults[0]))
-    if part.accuracy and (ruin := part.accuracy.ruin(own)):
+    if part.accuracy and (ruin := part.accuracy.ruin(own) or alike.fault):
         blame = None if part.accuracy.graph_is_healthy else "quantizer"
         return part.outcome(Verdict.WRONG_RESULT, str(ruin), blame=blame, metrics=metrics, failure=Failure.of(ruin))
     if part.declined:
         return part.outcome(Verdict.DECLINED, part.declined, metrics=metrics)
-    if doubt := part.unproven or _doubt(part, judgement.far, own):
+    if doubt := part.unproven or alike.doubt or _doubt(part, judgement.far, own):
         return part.outcome(Verdict.INVALID, doubt, metrics=metrics)
     return part.outcome(Verdict.PASS, metrics=metrics)
 
@@ -170,6 +190,12 @@ def _share(part: Part, results: Results, input_count: int, alone: bool) -> Resul
         own = outputs if alone else outputs[part.outputs.start : part.outputs.stop]
         shares.append([*own, *(inputs[part.inputs[position]] for position in part.expectation.updated_inputs)])
     return shares
+
+
+def _likeness(part: Part, results: Results) -> Likeness:
+    """A requirement that is met on the user's own data says more."""
+    assert part.accuracy is not None
+    return Likeness() if part.accuracy.requirement_met else likeness(part.expectation, results, part.weights.all_own)
 
 
 def _doubt(part: Part, far: Sequence[int], results: Results) -> str:

@@ -1,8 +1,9 @@
 """Turns the options of any command into settings, and into what is run."""
 
 import difflib
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from edge_cts.backends.registry import all_built_in, known_backends, spelled
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.devices import named_target
 from edge_cts.conformance.harness.isolation import Limits
+from edge_cts.conformance.harness.programs.choosing import choose
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import HOST, Settings
 from edge_cts.conformance.models.given import Given
@@ -18,6 +20,7 @@ from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reports.runs import BackendInfo, Options, TargetInfo
 
 Names = Sequence[str] | str | None  # an option that takes only one name gives a str
+_NEED_A_LOWERING = ("diagnose", "explain", "after_pass", "save_program")
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,10 @@ class Request:
         return {"backend": list(self.backends), "precision": list(self.precisions), "target": list(self.targets)}
 
     def select(self, runner: Runner) -> Selection:
-        return select(runner, self.backends, self.precisions, self.targets)
+        backends, precisions = self.backends, self.precisions
+        if self.given.program:
+            backends, precisions = choose(runner, self.given, backends, precisions)
+        return select(runner, backends, precisions, self.targets)
 
 
 def parse_request(
@@ -68,12 +74,13 @@ def parse_request(
     no_cache: bool = True,
     results: Path | None = None,
     resume: bool = False,
+    models: Sequence[str] | None = None,
     program: str | None = None,
     weights: Sequence[str] | None = None,
     data: str | None = None,
     max_loss: float | None = None,
     imports: Sequence[str] | None = None,
-    **_of_one_command: object,
+    **of_one_command: object,
 ) -> Request:
     """Takes all of a command's options by name. A default is for the commands that lack that option."""
     backends = list(dict.fromkeys(map(spelled, _names("--backend", backend))))
@@ -91,8 +98,26 @@ def parse_request(
         runners=parse_runners(runner, targets),
         imports=tuple(imports or ()),
     )
-    given = Given(program, tuple(weights or ()), data, max_loss, tuple(imports or ()))
+    # A shell leaves the tilde of --program=~/FILE as it is.
+    program, weights = program and os.path.expanduser(program), list(map(os.path.expanduser, weights or ()))  # noqa: PTH111
+    given = Given(program, tuple(weights), data, max_loss, tuple(imports or ()))
+    _check_program(given, models or (), {"after_pass": after_pass, **of_one_command})
     return Request(backends, precisions, targets, settings, given, results, resume)
+
+
+def _check_program(given: Given, models: Sequence[str], others: Mapping[str, object]) -> None:
+    if given.program is None:
+        if given.weights:
+            raise UsageError("--weights are those of a program, so they need --program FILE.pte")
+        return
+    for option, name in (("--program", given.program), *(("--weights", each) for each in given.weights)):
+        if not Path(name).is_file():
+            raise UsageError(f"{option} {name}: {'it is a folder' if name and Path(name).is_dir() else 'no such file'}")
+    if len(set(models)) != 1 or others.get("case"):
+        raise UsageError("--program is judged against the one MODEL that it was made from; name that, and no other")
+    for name in _NEED_A_LOWERING:
+        if others.get(name):
+            raise UsageError(f"--{name.replace('_', '-')} needs the suite to lower the model, so leave out --program")
 
 
 def split_commas(values: Iterable[str] | None) -> list[str]:

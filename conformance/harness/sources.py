@@ -10,6 +10,7 @@ from pathlib import Path
 from edge_cts.backends.base import ExportSetting
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.errors import UsageError, first_line
+from edge_cts.conformance.harness.programs.standing_in import ProgramCase
 from edge_cts.conformance.models.files import users_case
 from edge_cts.conformance.models.given import Given
 
@@ -30,6 +31,7 @@ class Address:
     def case(self) -> Case:
         if self.model:
             case = users_case(self.model, self.settings, self.given, self.on_fallback)
+            case = ProgramCase(**vars(case), given=self.given) if self.given.program else case
         else:
             case = cases_in(str(self.module))[self.id]
         return replace(case, in_pieces=True) if self.in_pieces else case

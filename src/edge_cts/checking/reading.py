@@ -8,6 +8,7 @@ from pathlib import Path
 from edge_cts.conformance.errors import SuiteError, UsageError
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.fingerprints import file_digest, fingerprints
+from edge_cts.conformance.harness.programs.choosing import summary_of
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.sources import Address
 from edge_cts.conformance.models.data.digests import data_digest
@@ -33,6 +34,10 @@ def read_models(runner: Runner, backend: str, addresses: Sequence[Address], run:
         with contextlib.suppress(SuiteError):
             if digest := refuse_if_unreadable(runner, backend, address):
                 run.conditions[f"data of {address.model}"] = digest
+        if address.given.program:
+            program, *weights = summary_of(runner, address.given, backend).files
+            run.conditions["--program"] = file_digest(program)
+            run.conditions |= {f"--weights {each.name}": file_digest(each) for each in weights}
         for name in address.given.imports:
             run.conditions[f"--import {name}"] = file_digest(name) if Path(name).is_file() else ""
         if address.model and not address.model.startswith(HUGGING_FACE):

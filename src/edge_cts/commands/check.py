@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,6 +21,9 @@ def check(
     results: options.Results = None,
     resume: options.Resume = False,
     save_failures: options.SaveFailures = None,
+    save_program: Annotated[
+        Path | None, typer.Option(metavar="FILE.pte|DIR", help="Write the program if it passes. Several need a folder.")
+    ] = None,
     diagnose: Annotated[
         bool, typer.Option("--diagnose", help="Name each failure's culprit, and the first operator that goes wrong.")
     ] = False,
@@ -36,4 +40,4 @@ def check(
     """Check your own models on each backend: result, share delegated and latency. Model files are code: trust them."""
     from edge_cts.checking.model_check import check_models
 
-    raise typer.Exit(check_models(options.request(locals()), models, threads, explain, diagnose))
+    raise typer.Exit(check_models(options.request(locals()), models, threads, explain, diagnose, save_program))

@@ -1,0 +1,1 @@
+"""A user's own program, which stands in for the result of `Backend.lower`."""
