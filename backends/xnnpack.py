@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 from edge_cts.backends.base import Allowance, Platform, TargetNeeds
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
 from edge_cts.backends.four_bits import quantize_in_groups
+from edge_cts.backends.four_bits_speedups import give_affine_operators_their_shapes
 from edge_cts.backends.inspection.inspector import Inspector
 from edge_cts.backends.pte_delegates import DelegateReader
 from edge_cts.backends.torch_speedups import BACKEND_PATCHES
@@ -24,6 +25,7 @@ from edge_cts.backends.xnnpack_passes import XnnpackPasses
 from edge_cts.backends.xnnpack_speedups import remember_quantizer_patterns, spare_partitioner_the_source_lines
 
 BACKEND_PATCHES.extend([remember_quantizer_patterns, spare_partitioner_the_source_lines])
+BACKEND_PATCHES.append(give_affine_operators_their_shapes)
 
 _FOUR_BITS = "8da4w"  # It is torchao's recipe, and takes neither XNNPACK's quantizer nor calibration.
 
