@@ -55,6 +55,7 @@ class ExportSetting(StrEnum):
     BUFFERS_OUTSIDE = "skip_mutable_buffer"
     NO_VERIFIER = "_check_ir_validity=False"
     QUANT_FUSION = "do_quant_fusion_and_const_prop"
+    SHARED_BUFFERS = "share_mutable_buffers"
 
 
 FOR_STATE = frozenset({ExportSetting.INITIALIZED_BUFFERS, ExportSetting.BUFFERS_OUTSIDE})  # idle in a model without
@@ -75,6 +76,7 @@ class Node:
     delegated: bool
     source: str | None = None  # the exported operator that it came from, such as "aten.linear.default"
     module: str | None = None  # the path of the submodule that holds that operator; needed for `packs`
+    method: str = "forward"
 
 
 @dataclass(frozen=True)

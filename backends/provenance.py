@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch.fx import GraphModule
@@ -17,6 +18,19 @@ def label_sources(graph_module: GraphModule) -> None:
     for node in graph_module.graph.nodes:
         if isinstance(node.target, torch._ops.OpOverload):
             node.meta["custom"] = {_KEY: (str(node.target), module_path(node)), **node.meta.get("custom", {})}
+
+
+def with_own_paths(graph_module: GraphModule, root: str) -> GraphModule:
+    """A quantizer picks submodules by their paths in the user's model, so a wrapper's is taken off, in place."""
+    for node in graph_module.graph.nodes:
+        if root and (stack := node.meta.get("nn_module_stack")):
+            own = {key: (f"{path}.".removeprefix(root).rstrip("."), kind) for key, (path, kind) in stack.items()}
+            node.meta["nn_module_stack"] = own
+    return graph_module
+
+
+def delegates_in(graph_module: GraphModule) -> list[Any]:
+    return [each for each in graph_module.modules() if hasattr(each, "original_module")]
 
 
 def lowered_nodes(graph_module: GraphModule, delegated: bool = False) -> Iterator[Node]:

@@ -8,14 +8,17 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from edge_cts.backends.base import Allowance, ExportSetting, Platform, TargetNeeds, Unavailable
+from edge_cts.backends.base import Allowance, ExportSetting, Inexpressible, Platform, TargetNeeds, Unavailable
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
 from edge_cts.backends.inspection.inspector import Inspector
-from edge_cts.backends.pte_delegates import DelegateReader
+from edge_cts.backends.provenance import delegates_in
+from edge_cts.backends.pte_delegates import Delegate, DelegateReader
+from edge_cts.backends.pte_files import FORWARD
 from edge_cts.backends.qnn_builders import QnnBuilders
 from edge_cts.backends.qnn_delegates import QnnDelegates
 from edge_cts.backends.qnn_passes import QnnPasses
 from edge_cts.backends.qnn_sdk import htp_needs, load_sdk
+from edge_cts.backends.recipe import Call
 
 _QUANT_DTYPES = {"int8": "use_8a8w", "16a8w": "use_16a8w", "16a4w": "use_16a4w"}
 
@@ -52,19 +55,37 @@ class QnnBackend(ExecuTorchBackend):
         return quantizer
 
     def to_edge(self, program: ExportedProgram, inputs: tuple[Any, ...], dynamic_shapes: Any, precision: str) -> Any:
+        return self.methods_to_edge({FORWARD: program}, {FORWARD: inputs}, {FORWARD: dynamic_shapes}, precision)
+
+    def methods_to_edge(
+        self, programs: dict[str, ExportedProgram], inputs: dict[str, Call], shapes: dict[str, Any], precision: str
+    ) -> Any:
         from executorch.backends.qualcomm.utils import utils
 
         options = utils.generate_htp_compiler_spec(use_fp16=precision == "fp16")
         specs = utils.generate_qnn_executorch_compiler_spec(soc_model=self._soc(), backend_options=options)
-        module = program.module(check_guards=False)
+        modules = {name: program.module(check_guards=False) for name, program in programs.items()}
         outside = ExportSetting.BUFFERS_OUTSIDE in self.export_settings
         return utils.to_edge_transform_and_lower_to_qnn(
-            module, inputs, specs, dynamic_shapes=dynamic_shapes, skip_mutable_buffer=outside
+            modules, inputs, specs, dynamic_shapes=shapes, skip_mutable_buffer=outside
         )
+
+    def check_partitioner(self, spec: Any, precision: str) -> None:
+        super().check_partitioner(spec, precision)
+        specs = {each.key: each.value for each in spec.compile_specs}
+        compiled = QnnDelegates().contents(Delegate(spec.backend_id, b"", specs))
+        if (soc := compiled.options["soc"]) != self.options["soc"]:
+            raise Inexpressible(f"the recipe compiles for {soc}; give --backend-option soc={soc}")
+        if bool(compiled.quantized_as) != self.precision_row(precision).quantized:
+            raise Inexpressible(
+                f"the recipe compiles with use_fp16={not compiled.quantized_as}, which is not {precision}"
+            )
+        if self.recipe.export_recipe and ExportSetting.BUFFERS_OUTSIDE in self.export_settings:
+            raise Inexpressible(f"give {ExportSetting.BUFFERS_OUTSIDE} to the ExportRecipe, and not as a setting")
 
     def undefined_state(self, edge: ExportedProgram) -> Sequence[str]:
         """The delegate allocates the buffers that it updates, and does not clear them."""
-        delegates = (each.original_module for each in edge.graph_module.modules() if hasattr(each, "original_module"))
+        delegates = (each.original_module for each in delegates_in(edge.graph_module))
         return [name for each in delegates for name in each.graph_signature.buffers_to_mutate.values()]
 
     def lowering_counts(self, log: str) -> dict[str, float]:

@@ -15,6 +15,9 @@ class MethodCall:
     method: str
     inputs: range  # positions among the module's inputs
 
+    def among(self, inputs: Call) -> Call:
+        return inputs[self.inputs.start : self.inputs.stop]
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -27,8 +30,8 @@ class Recipe:
     partitioners: Sequence[Any] | None = None
     edge_config: Any = None  # an EdgeCompileConfig
     executorch_config: Any = None  # an ExecutorchBackendConfig
-    export_recipe: Any = None  # an ExportRecipe, which does all between the module and `to_executorch`
-    # One call of the module is these calls of the methods of its `model`. If there are none, it is one of forward.
+    export_recipe: Any = None  # an ExportRecipe. Those of its parts that have a field here are in that too
+    # One call of the module is these calls of what its `method(name)` gives. With none, it has only forward.
     schedule: Sequence[MethodCall] = ()
     method_shapes: Mapping[str, Any] = field(default_factory=dict)  # the dynamic shapes of each
     root: str = ""  # what the suite's wrapper puts before the paths of the user's submodules

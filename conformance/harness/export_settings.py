@@ -20,6 +20,7 @@ _HOW = {
     ExportSetting.BUFFERS_OUTSIDE: "skip_mutable_buffer=True keeps such a buffer outside the delegate",
     ExportSetting.NO_VERIFIER: "EdgeCompileConfig(_check_ir_validity=False) turns off the verifier that refuses it",
     ExportSetting.QUANT_FUSION: "ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True) gives it its kernels",
+    ExportSetting.SHARED_BUFFERS: "MemoryPlanningPass(share_mutable_buffers=True) gives the methods one state",
 }
 
 
@@ -54,7 +55,8 @@ def with_needed_settings(
 def _worth_trying(outcome: Outcome, part: Part | None, heeded: Sequence[str]) -> list[ExportSetting]:
     known = [each for each in ExportSetting if each in heeded]
     if part:
-        return [each for each in known if each in FOR_STATE and part.stateful]
+        shared = [ExportSetting.SHARED_BUFFERS] if len({node.method for node in part.nodes}) > 1 else []
+        return [*(each for each in known if each in FOR_STATE), *shared] if part.stateful else []
     if not known or outcome.verdict is Verdict.TIMEOUT:
         return []
     # It did not lower, and one cause may hide another. Its operators are all that is known of it.

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import random
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -22,7 +23,11 @@ from edge_cts.conformance.models.data.model_file import with_data_of_file
 from edge_cts.conformance.models.given import Given
 from edge_cts.conformance.models.hugging_face import load_pretrained
 from edge_cts.conformance.models.inputs import BadInputs, arguments_of, call_like, from_module, from_program
+from edge_cts.conformance.models.libraries import load_libraries
+from edge_cts.conformance.models.methods import from_methods, names_methods, scheduled_call
+from edge_cts.conformance.models.misspellings import misspelling
 from edge_cts.conformance.models.pt2_files import read_pt2
+from edge_cts.conformance.models.recipes import with_recipe
 
 HUGGING_FACE = "hf:"
 
@@ -50,6 +55,7 @@ def users_case(
     case = model_case(model, given)
 
     def build(rng: np.random.Generator) -> Model:
+        load_libraries(given.imports if given else ())
         built = case.build(rng)
         recipe = built.recipe.for_fallback() if on_fallback else built.recipe
         return replace(built, settings=frozenset({*(built.settings or ()), *settings}), recipe=recipe)
@@ -66,19 +72,29 @@ def _read_python(path: Path, given: Given, rng: np.random.Generator) -> Model:
 
     # As when it is run as a script, it may import the files beside it.
     sys.path.insert(0, str(path.resolve().parent))
-    torch.manual_seed(int(rng.integers(2**31)))
+    seed = int(rng.integers(2**31))
+    for seeder in (random.seed, np.random.seed, torch.manual_seed):
+        seeder(seed)
     names = attempt("importing it", lambda: _import_file(path))
     if not callable(names.get("build")):
         raise UsageError(f"{path}: it defines no build()")
+    if misspelt := misspelling(path.read_bytes(), names, "evaluation_data" in names or given.data is not None):
+        raise UsageError(f"{path}: {misspelt}")
     built = attempt("build()", names["build"])
     later = attempt("later_inputs()", names.get("later_inputs", list))
     dynamic_shapes = attempt("dynamic_shapes()", names.get("dynamic_shapes", lambda: None))
+    if not callable(export_recipe := names.get("export_recipe", dict)):
+        raise UsageError(f"{path}: export_recipe must be a function, which returns the recipe")
+    stated = attempt("export_recipe()", export_recipe)
     if not isinstance(other_inputs := names.get("OTHER_INPUTS", True), bool):
         raise UsageError(f"{path}: OTHER_INPUTS must be True or False")
     try:
         model, as_call = _model_of(built, later, dynamic_shapes)
+        model = with_recipe(model, stated)
     except BadInputs as error:
         raise UsageError(f"{path}: {error}") from error
+    if model.recipe.calibration and "calibration_inputs" in names:
+        raise UsageError(f"{path}: it has both calibration_inputs() and a calibration_inputs_fn; leave one out")
     model = replace(model, settings=_settings(path, names.get("EXPORT_SETTINGS", ())), other_inputs=other_inputs)
     return with_data_of_file(model, given, path, names, as_call)
 
@@ -90,6 +106,9 @@ def _model_of(built: Any, later: Any, dynamic_shapes: Any) -> tuple[Model, Calla
             raise BadInputs("an exported program has its own dynamic dimensions, so leave out dynamic_shapes()")
         case ExportedProgram():
             return from_program(built, later), lambda item: tuple(tree_leaves(call_like(built.example_inputs, item)))
+        case (torch.nn.Module() as module, calls) if names_methods(calls):
+            model = from_methods(module, calls, later, dynamic_shapes)
+            return model, functools.partial(scheduled_call, model.recipe.schedule)
         case (torch.nn.Module() as module, tuple() | list() | Mapping() as inputs):
             example = arguments_of(module, inputs)
         case (torch.nn.Module() as module, tuple() | list() as args, Mapping() as kwargs):

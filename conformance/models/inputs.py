@@ -9,11 +9,13 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_structure, tree_unflatten
 
+from edge_cts.backends.recipe import Recipe
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.models.other_inputs.sizes import input_nodes
 from edge_cts.conformance.operands import with_arity
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+WRAPPED = "model."  # before the paths of a model's submodules, in a wrapper of the suite's
 
 
 class BadInputs(Exception):
@@ -47,7 +49,8 @@ def from_module(module: torch.nn.Module, example: Arguments, later: Any, dynamic
             raise BadInputs(f"dynamic_shapes() names {unknown[0]!r}, but the inputs are {', '.join(names)}")
         dynamic_shapes = tuple(dynamic_shapes.get(name) for name in names)
     structure = tree_structure(((0,) * len(args), dict.fromkeys(kwargs, 0)))
-    return Model(with_arity(_Positional, len(names), names)(module, structure), calls, dynamic_shapes)
+    positional_module = with_arity(_Positional, len(names), names)(module, structure)
+    return Model(positional_module, calls, dynamic_shapes, recipe=Recipe(root=WRAPPED))
 
 
 def from_program(program: ExportedProgram, later: Any = ()) -> Model:
