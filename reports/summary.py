@@ -129,7 +129,10 @@ def latency_text(record: Record) -> str:
     notes = _filled({"speedup": "{:.2g}x its speed", "threads": "threads: {:.0f}"}, metrics)
     notes += ["noisy"] if record.noisy else []
     notes += ["on stand-in kernels, not the backend's own"] if record.emulated else []
-    return f"{text} ({', '.join(notes)})" if notes else text
+    text += f" ({', '.join(notes)})" if notes else ""
+    return ", ".join(
+        [text, *_filled({"first_token_ms": "first token {:.0f} ms", "tokens_per_s": "{:.3g} tokens/s"}, metrics)]
+    )
 
 
 def cost_text(record: Record) -> str:

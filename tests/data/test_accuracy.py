@@ -7,6 +7,7 @@ import torch
 from interpreting import Interpreting
 from user_models import address_of, model_file
 
+from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import Settings
@@ -46,6 +47,7 @@ def calibration_inputs():
 def evaluation_data():
     return torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*data(42, 2)), 4, shuffle=True)
 """
+_HONEST = "interpreting:Interpreting"  # far quicker to lower for than a delegate
 _LOGITS = "self.head(self.hidden(x).relu())"
 
 
@@ -74,6 +76,7 @@ def classifier(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def runner():
+    apply_speedups()
     with Runner(Settings(in_process=True)) as runner:
         yield runner
 
@@ -91,13 +94,13 @@ def test_a_healthy_classifier_passes_at_int8_and_a_ruined_one_fails(classifier, 
 
 
 def test_too_few_samples_for_the_limit_are_no_pass(classifier, runner):
-    record = runner.run(classifier(max_loss=0.01), "xnnpack", "int8")
+    record = runner.run(classifier(max_loss=0.01), _HONEST, "int8")
     assert record.verdict == "invalid" and "it takes 381 samples" in record.headline
 
 
 def test_only_a_requirement_that_is_met_replaces_the_floor(classifier, runner):
     noisy = f"{_LOGITS}, (x + 1e4) + x.new_full((1,), -1e4)"
-    met, unstated = (runner.run(classifier(returns=noisy, max_loss=x), "xnnpack", "int8") for x in (0.15, None))
+    met, unstated = (runner.run(classifier(returns=noisy, max_loss=x), _HONEST, "int8") for x in (0.15, None))
     assert met.verdict == "pass" and met.metrics["sqnr_db"] < 6 and against_its_pass(met) is None
     assert (unstated.verdict, unstated.failure.kind) == ("wrong-result", "noise")
     assert "the floor is 6" in against_its_pass(met.model_copy(update={"evaluation": unstated.evaluation}))
@@ -126,7 +129,9 @@ def test_a_requirement_excuses_no_program_that_leaves_its_graph(classifier, runn
 
 def test_a_failure_on_a_late_sample_is_the_verdict(tmp_path, runner):
     more = "def evaluation_data(): return [torch.rand(1, 4) + 1000 * (n == 5) for n in range(6)]"
-    record = runner.run(model_file(tmp_path, "return x.relu()", "(torch.rand(1, 4),)", more=more), f"{__name__}:FailingLate", "fp32")
+    record = runner.run(
+        model_file(tmp_path, "return x.relu()", "(torch.rand(1, 4),)", more=more), f"{__name__}:FailingLate", "fp32"
+    )
     assert (record.verdict, record.blame) == ("run-error", "backend") and "of evaluation_data()" in record.headline
 
 
@@ -148,4 +153,4 @@ def test_a_model_that_is_built_differently_each_time_is_refused(tmp_path, runner
     more = "def evaluation_data(): return [torch.rand(1, 4)]"
     address = model_file(tmp_path, "return x * self.scale", "(torch.rand(1, 4),)", holds=holds, more=more)
     with pytest.raises(UsageError, match="another model each time"):
-        runner.run(address, "interpreting:Interpreting", "fp32")
+        runner.run(address, _HONEST, "fp32")

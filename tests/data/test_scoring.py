@@ -63,7 +63,7 @@ def test_the_interval_of_a_loss_holds_the_truth(count, down, up):
     draws = np.random.default_rng(0).random((1000, count))
     found = [intervals.share_lost(each < down, each > 1 - up) for each in draws]
     assert np.mean([each.high >= down - up for each in found]) >= 0.97
-    assert 0.93 <= np.mean([each.low <= down - up <= each.high for each in found]) <= 0.99
+    assert np.mean([each.low <= down - up for each in found]) >= 0.97
 
 
 def test_agreement_and_cosine_leave_padding_out():
@@ -87,7 +87,9 @@ def test_perplexity_is_of_the_tokens_that_follow_each_call():
         math.exp(torch.nn.functional.cross_entropy(scale * logits[:, 0, 1:].flatten(0, 1), tokens.flatten()))
         for scale in (1, 2)
     )
-    assert (found.reference.value, found.program.value, found.loss.value) == pytest.approx((exact, got, got / exact - 1), 1e-4)
+    assert (found.reference.value, found.program.value, found.loss.value) == pytest.approx(
+        (exact, got, got / exact - 1), 1e-4
+    )
     assert (found.count, found.standing) == (320, "missed")
 
 

@@ -61,7 +61,14 @@ def test_every_report_shows_it_as_text():
     print_summary(console, RUN, records)
     page, markdown = render_html(RUN, records), render_markdown(RUN, records)
     for text in (console.file.getvalue(), markdown, page):
-        for part in ("Ship npu int8", "91.5%, float 92.0%", "at most 2%: met", "2.0 MB", "own quantizer", "its decoder"):
+        for part in (
+            "Ship npu int8",
+            "91.5%, float 92.0%",
+            "at most 2%: met",
+            "2.0 MB",
+            "own quantizer",
+            "its decoder",
+        ):
             assert part in text
         assert "\x1b" not in text
     assert "<img" not in page and " <img" not in markdown and "><img" not in markdown

@@ -59,7 +59,7 @@ def _top_1(output: Array, exact: Array, label: Any, real: Array | None) -> Score
         scored &= real.reshape(rows, -1)
     if label is not None:
         _refuse_strays(wanted[scored], classes)
-    hits, weights = (output.reshape(rows, -1) == wanted).sum(1), scored.sum(1)
+    hits, weights = (scored & (output.reshape(rows, -1) == wanted)).sum(1), scored.sum(1)
     return Scores(hits[weights > 0] / weights[weights > 0], weights[weights > 0], 1 / classes)
 
 
