@@ -86,7 +86,6 @@ def test_a_healthy_classifier_passes_at_int8_and_a_ruined_one_fails(classifier, 
     if missing := runner.probe([backend]):
         pytest.skip(str(missing[backend]))
     healthy, ruined = (runner.run(classifier(state), backend, "int8") for state in ("healthy", "ruined"))
-    print(backend, healthy.evaluation, ruined.evaluation, ruined.detail)
     assert (healthy.verdict, healthy.evaluation.standing, healthy.evaluation.count) == ("pass", "met", 42)
     assert (ruined.verdict, ruined.blame, ruined.evaluation.standing) == ("wrong-result", "quantizer", "missed")
     assert min(healthy.evaluation.program.value, ruined.evaluation.reference.value) > 0.9

@@ -37,8 +37,15 @@ def wrong_on_first(count):
 
 @pytest.mark.parametrize(
     ("count", "wrong", "standing"),
-    [(200, 0, "met"), (200, 2, "met"), (200, 8, "undecided"), (200, 12, "undecided"), (200, 20, "missed")]
-    + [(20, 0, "undecided"), (20, 9, "missed")],
+    [
+        (200, 0, "met"),
+        (200, 2, "met"),
+        (200, 8, "undecided"),
+        (200, 12, "undecided"),
+        (200, 20, "missed"),
+        (20, 0, "undecided"),
+        (20, 9, "missed"),
+    ],
 )
 def test_a_requirement_is_decided_only_by_a_whole_interval(count, wrong, standing):
     found = examined(classified(count), wrong_on_first(wrong), max_loss=0.05)
