@@ -41,7 +41,7 @@ def export_recipe():
     planning = MemoryPlanningPass(share_mutable_buffers=True)
     return {"executorch_config": ExecutorchBackendConfig(memory_planning_pass=planning)}
 """
-# Neither XNNPACK nor its quantizer takes this. They would make a constant of a buffer that the method only reads.
+# The quantizer leaves this in float. Otherwise it makes a constant of a buffer that the method only reads.
 READ = "self.total.clamp(min=query)"
 
 
