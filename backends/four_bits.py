@@ -51,10 +51,12 @@ def _fits(module: GraphModule, weight: Node, axis: int) -> bool:
 
 def _is_updated(node: Node) -> bool:
     """Directly, or through a view."""
-    schemas = {user: user.target._schema for user in node.users if isinstance(user.target, torch._ops.OpOverload)}
-    views = [user for user, schema in schemas.items() if any(result.alias_info for result in schema.returns)]
-    views += [user for user in node.users if user.target is operator.getitem]
-    return any(schemas[user].is_mutable if user in schemas else False for user in views) or any(map(_is_updated, views))
+    for user in node.users:
+        schema = getattr(user.target, "_schema", None)
+        aliases = user.target is operator.getitem or (schema and any(result.alias_info for result in schema.returns))
+        if (schema and schema.is_mutable and user.args[0] is node) or (aliases and _is_updated(user)):
+            return True
+    return False
 
 
 def _weight(module: GraphModule, source: Node, role: str) -> Node:
@@ -77,6 +79,5 @@ def _activation(x: Node) -> Node:
     token, integers = [*[1] * (len(shape) - 1), int(shape[-1])], (torch.int8, -128, 127)
     chosen = call(torchao.choose_qparams_affine.default, (x, "ASYMMETRIC", token, *integers, None, None, torch.int8))
     parameters = token, call(operator.getitem, (chosen, 0)), call(operator.getitem, (chosen, 1)), *integers
-    return call(
-        torchao.dequantize_affine.default, (call(torchao.quantize_affine.default, (x, *parameters)), *parameters)
-    )
+    quantized = call(torchao.quantize_affine.default, (x, *parameters))
+    return call(torchao.dequantize_affine.default, (quantized, *parameters))

@@ -1,8 +1,10 @@
 """ExecuTorch's XNNPACK delegate."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
 from executorch.backends.xnnpack.partition.config.gemm_configs import AddmmConfig, LinearConfig
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
@@ -41,7 +43,8 @@ class XnnpackBackend(ExecuTorchBackend):
         if precision != "bf16":
             return [XnnpackPartitioner()]
         # The flag is meant for linear layers. Given to all, it claims convolutions and others that then do not load.
-        return [XnnpackPartitioner([LinearConfig, AddmmConfig], enable_bf16=True), XnnpackPartitioner()]
+        configs = [partial(each, enable_bf16=each in (LinearConfig, AddmmConfig)) for each in ALL_PARTITIONER_CONFIGS]
+        return [XnnpackPartitioner(configs)]
 
     def quantizer(self, precision: str) -> Any:
         config = get_symmetric_quantization_config(is_per_channel=True, is_dynamic=precision == "int8-dynamic")
