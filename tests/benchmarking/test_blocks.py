@@ -67,6 +67,10 @@ def test_a_model_with_state_is_loaded_anew_for_each_pass(run):
     assert block.samples == [TICK] * 4
 
 
+def test_each_step_of_a_model_with_state_is_timed_however_short_the_round(run):
+    assert run(Program(), timed=(1, 2), ticks=1, reload=True).samples == [TICK] * 2
+
+
 def test_inputs_that_the_model_updates_are_restored(run):
     class InPlace(Program):
         def __call__(self, x):

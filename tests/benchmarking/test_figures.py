@@ -20,6 +20,12 @@ def test_a_percentile_needs_ten_samples_beyond_it(count, given):
         assert metrics[name] == pytest.approx(10 * int(name[1:3]))
 
 
+def test_a_decoders_first_token_is_its_first_call_and_its_rate_that_of_its_steps():
+    metrics = figures.generation([block([seconds] * 16) for seconds in (0.01, 0.02, 0.02, 0.02, 0.02, 0.04)], 64)
+    assert (metrics["prompt_tokens"], metrics["first_token_ms"]) == (64, 2)
+    assert [metrics[f"tokens_per_s{end}"] for end in ("_low", "", "_high")] == pytest.approx([25, 50, 100])
+
+
 @pytest.mark.parametrize(("count", "ranks"), [(5, None), (6, (1, 6)), (10, (2, 9)), (20, (6, 15)), (100, (40, 61))])
 def test_the_interval_of_a_median_has_the_ranks_of_the_sign_test(count, ranks):
     assert figures.median_interval(range(count, 0, -1)) == ranks

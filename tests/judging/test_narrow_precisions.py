@@ -38,14 +38,41 @@ def test_three_percent_are_caught_at_bf16(module, backend):
     assert verdicts(module, backend(), "bf16", lambda y: y * 1.03) == ["pass", "wrong-result"]
 
 
-def test_a_wrong_scale_or_one_lost_group_is_caught_at_8da4w():
-    def loses_a_group(y):
+def test_a_wrong_scale_of_all_channels_or_of_one_is_caught_at_8da4w():
+    def halves_a_channel(y):
         y = y.copy()
         y[:, 5] /= 2
         return y
 
-    found = verdicts(linear(), XnnpackBackend(), "8da4w", lambda y: y * 1.03, loses_a_group)
+    found = verdicts(linear(), XnnpackBackend(), "8da4w", lambda y: y * 1.03, halves_a_channel)
     assert found == ["pass", "wrong-result", "wrong-result"]
+
+
+def test_a_linear_function_is_delegated_at_bf16_and_a_softmax_is_not():
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(4, 8, dtype=torch.bfloat16))
+
+        def forward(self, x):
+            return torch.nn.functional.linear(x, self.weight).softmax(-1)
+
+    program = XnnpackBackend().lower(Net(), (torch.ones(2, 8, dtype=torch.bfloat16),), None, "bf16")
+    assert [node.delegated for node in program.nodes] == [True, False]
+
+
+def test_a_weight_that_the_model_updates_stays_in_float():
+    class Learning(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", torch.zeros(4, 32))
+
+        def forward(self, x):
+            self.weight[0].add_(x)
+            return torch.nn.functional.linear(x, self.weight)
+
+    graph = quantize_in_groups(torch.export.export(Learning(), (torch.ones(32),)).module())
+    assert [float(graph(torch.ones(32))[0]) for _ in range(2)] == [32, 64]
 
 
 def test_8da4w_gives_what_torchao_gives_and_leaves_an_odd_width_in_float():
