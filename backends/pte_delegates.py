@@ -28,6 +28,7 @@ class DelegateContents:
     # The adapter's quantized precisions that it may have, the likeliest first: none in float, and None if unknown.
     quantized_as: Sequence[str] | None = None
     options: Mapping[str, str] = field(default_factory=dict)  # the adapter's, as it was compiled
+    clears_state: bool = True  # a buffer that it holds and updates does not start as whatever its memory held
     named_data: Sequence[str] = ()  # the keys of the weights that it looks up, in the .pte or a .ptd
 
 

@@ -13,4 +13,5 @@ class QnnDelegates(DelegateReader):
         return DelegateContents(
             quantized_as=("int8", "16a8w", "16a4w") if quantized else (),
             options={"soc": options.soc_info.soc_model.name},
+            clears_state=False,
         )

@@ -12,7 +12,6 @@ import torch
 from edge_cts.backends.base import Program
 from edge_cts.backends.pte_files import FORMAT as FORMAT
 from edge_cts.backends.pte_files import PTE as PTE
-from edge_cts.backends.pte_files import SIGNATURE as SIGNATURE
 from edge_cts.backends.pte_files import WEIGHTS_SUFFIX, Schedule, weights_of
 from edge_cts.backends.targets.blocks import Block, BlockRequest, Scheduling
 from edge_cts.reference.judging.expected import Value

@@ -70,7 +70,7 @@ def compare_weights(quantized: Iterable[tuple[Array, Array]], model: ExportedPro
     if not foreign:
         return Comparison(count, own)
     message = (
-        f"the program was made from other weights: {len(foreign)} of its {count} are not the model's,"
+        f"the program was made from other weights: {len(foreign)} of the {count} in it are not the model's,"
         f" rounded; one is in the place of {foreign[0]}\n"
         "If your quantizer changes weights, as training or smoothing does, give its quantized graph as the model."
     )

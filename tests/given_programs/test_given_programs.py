@@ -1,6 +1,7 @@
 """A user's own .pte, judged against its model in this process."""
 
 import copy
+import gc
 import shutil
 
 import pytest
@@ -57,6 +58,14 @@ def judge(path, module, inputs=X, shapes=None, weights=()):
     lowered = pipeline.lower([case], backend, precision, 0)
     outcome = pipeline.conclude(lowered, lowered.parts[0], pipeline.execute(lowered, backend))
     return outcome, (name, precision), lowered.program.flow
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_server():
+    """A user's model is prepared with two collections, which would scan all that this process has imported."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="module")
@@ -160,17 +169,17 @@ def test_weights_are_found_beside_the_program_unless_that_is_ambiguous(tmp_path)
     (weights,) = tmp_path.glob("*.ptd")
     assert judge(path, model, inputs)[0].verdict == "pass"
     other = shutil.copy(weights, tmp_path / "other.ptd")
-    with pytest.raises(UsageError, match="both hold .* --weights"):
+    with pytest.raises(UsageError, match=r"both hold .* --weights"):
         judge(path, model, inputs)
     content = weights.read_bytes()
     other.write_bytes(content.replace(model.bias.detach().numpy().tobytes(), bytes(8)))
     assert judge(path, model, inputs, weights=[other])[0].verdict == "wrong-result"
     other.write_bytes(content[: content.index(model.bias.detach().numpy().tobytes())])
-    with pytest.raises(UsageError, match="other.ptd: it is truncated"):
+    with pytest.raises(UsageError, match=r"other\.ptd: it is truncated"):
         judge(path, model, inputs, weights=[other])
     other.unlink()
     weights.unlink()
-    with pytest.raises(UsageError, match="2 of its weights, .* are in no .ptd beside it"):
+    with pytest.raises(UsageError, match=r"2 of its weights, .* are in no \.ptd beside it"):
         judge(path, model, inputs)
 
 

@@ -47,7 +47,7 @@ class Tally(nn.Module):
         return self.total + self.offset + y * x
 
 
-def write_tally(path, shared=True):
+def write_tally(path):
     """Each parameter gets a .ptd of its own."""
     adding, reading = (type("Tally", (Tally,), {"forward": method})() for method in (Tally.add, Tally.read))
     with torch.no_grad():
@@ -56,6 +56,6 @@ def write_tally(path, shared=True):
             path,
             methods,
             delegated=False,
-            memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=shared),
+            memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=True),
             external_constants=lambda node: node.name if node.name.startswith("p_") else None,
         )

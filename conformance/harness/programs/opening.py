@@ -82,10 +82,7 @@ class Opened:
             open_question = self.quantized or any(each.quantized_as is None for each in self._delegates)
             others = [name for name in listed if row(name).quantized and open_question]
             return list(dict.fromkeys([self.float_precision, *others]))
-        # What crosses a delegate's edge shows how wide its activations are.
-        wide = any(method.dtypes & {torch.uint16, torch.int16} for method in self._methods)
-        fitting = [name for name in said if (row(name).activation_bits == 16) == wide]
-        return [name for name, _ in Counter(fitting or said).most_common()]
+        return [name for name, _ in Counter(said).most_common()]
 
     @property
     def _methods(self) -> list[Method]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_cts.backends.base import Backend, Inexpressible, Node, Program
+from edge_cts.backends.pte_delegates import DelegateContents
 from edge_cts.backends.pte_files import FORMAT, PTE, SIGNATURE, WEIGHTS_SUFFIX, Schedule
 from edge_cts.backends.pte_reading import Method, TensorSlot
 from edge_cts.conformance.case import Case
@@ -47,15 +48,13 @@ class StandIn:
     def program(self) -> Program:
         weights = {f"weights-{at}{WEIGHTS_SUFFIX}": each for at, each in enumerate(self._opened.weights.values(), 1)}
         files = {PTE: self._opened.file.content, SIGNATURE: _signature(self._schedule), **weights}
-        return Program(FORMAT, files, self._nodes())
+        return Program(FORMAT, files, self._nodes(), undefined_state=self._undefined_state())
 
     def judged(self, part: Part) -> tuple[Part, str]:
         """The part with the rules for this program, and its flow in words."""
         weights = self._compare_weights()
-        flow = ", with the weights ".join(
-            filter(None, (str(self._opened.path), ", ".join(map(str, self._opened.weights))))
-        )
-        notes = [f"the given program {flow}"]
+        apart = ", ".join(map(str, self._opened.weights))
+        notes = [f"the given program {self._opened.path}" + (f", with the weights {apart}" if apart else "")]
         if self._quantized and not part.arrived_quantized:
             calls = [[Expected("accuracy", each.value, np.inf) for each in call] for call in part.expectation.calls]
             expectation = dataclasses.replace(part.expectation, calls=calls)
@@ -75,6 +74,16 @@ class StandIn:
     def _methods(self) -> list[Method]:
         return [self._opened.file.methods[name] for name in self._schedule.methods]
 
+    @property
+    def _contents(self) -> list[DelegateContents]:
+        return [each for name in self._schedule.methods for each in self._opened.contents[name]]
+
+    def _undefined_state(self) -> list[str]:
+        """State is inside the delegates if no kernel writes it back."""
+        writes = sum(op.split(".")[1].endswith("_") for method in self._methods for op in method.kernels)
+        inside = writes <= len(self.prepared.expectation.updated_inputs)
+        return self.prepared.updated_state if inside and not all(each.clears_state for each in self._contents) else []
+
     def _compare_weights(self) -> Comparison:
         if not self._quantized:
             return Comparison()
@@ -86,11 +95,9 @@ class StandIn:
     def _nodes(self) -> list[Node]:
         kernels = (op for method in self._methods for op in method.kernels)
         nodes = [Node(op, False) for op in kernels if _computes(op) and not op.startswith(_NOT_THE_MODELS)]
-        unread = []
-        for name, method in zip(self._schedule.methods, self._methods, strict=True):
-            for delegate, contents in zip(method.delegates, self._opened.contents[name], strict=True):
-                nodes += [Node(op, True) for op in contents.operators or ()]
-                unread += [delegate.id] * (contents.operators is None)
+        delegates = zip((each for method in self._methods for each in method.delegates), self._contents, strict=True)
+        nodes += [Node(op, True) for contents in self._contents for op in contents.operators or ()]
+        unread = [delegate.id for delegate, contents in delegates if contents.operators is None]
         if unread:  # Those have the rest of the model's operators.
             total = sum(
                 bool(name_of(node)) and _computes(str(node.target)) for node in self.prepared.exported.graph.nodes
@@ -105,7 +112,9 @@ class StandIn:
         dynamic = any(isinstance(slot, TensorSlot) and slot.dynamic for each in self._methods for slot in each.inputs)
         if dynamic and model.dynamic_shapes is None:
             yield "it takes other sizes too, which were not tried since the model has no dynamic shapes"
-        unread = any(each.operators is None for name in self._schedule.methods for each in self._opened.contents[name])
+        if any(len(each.quantized_as or ()) > 1 for each in self._contents):
+            yield "which quantized precision it has cannot be read, and is for --precision to say"
+        unread = any(each.operators is None for each in self._contents)
         if unread and not all(node.delegated for node in self._nodes()):
             yield "the share delegated is an estimate"
 

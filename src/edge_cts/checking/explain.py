@@ -37,6 +37,8 @@ def explain(case: Case, backend: Backend, precision: str, seed: int) -> str:
             raise _Enough
 
     model = at_precision(case.model(seed), backend, precision)
+    if len(model.recipe.methods) > 1:
+        return "No explanation: the model has several methods. Check one alone to see what it leaves on the CPU."
     settings = (model.settings or frozenset()) | {ExportSetting.NO_VERIFIER}
     watching = inspector.watching(backend, precision, note)
     with suppress(_Enough), backend.with_settings(settings, model.recipe), watching as watched:
