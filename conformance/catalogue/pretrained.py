@@ -3,8 +3,11 @@
 import dataclasses
 from collections.abc import Iterator
 
-from edge_cts.conformance.case import Case
+import numpy as np
+
+from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.models.files import model_case
+from edge_cts.conformance.models.pretrained.whole_output import WholeOutput, whole_output
 
 MODELS = {
     "resnet-50": "microsoft/resnet-50",
@@ -15,6 +18,22 @@ MODELS = {
 }
 
 
+def pretrained_case(name: str, id: str) -> Case:
+    """Without an attention mask: XNNPACK's quantizer fails on how transformers widens one, before any kernel runs."""
+    case = model_case(f"hf:{MODELS[name]}")
+
+    def build(rng: np.random.Generator) -> Model:
+        model = case.build(rng)
+        if not isinstance(module := model.module, WholeOutput):
+            return model
+        kept = [at for at, each in enumerate(module.names) if each != "attention_mask"]
+        inputs = [tuple(call[at] for at in kept) for call in model.inputs]
+        module = whole_output(module.model, [module.names[at] for at in kept])
+        return dataclasses.replace(model, module=module, inputs=inputs, left_out="")
+
+    return dataclasses.replace(case, id=id, build=build, level="full")
+
+
 def cases() -> Iterator[Case]:
-    for name, repository in MODELS.items():
-        yield dataclasses.replace(model_case(f"hf:{repository}"), id=f"model/{name}", level="full", core=False)
+    for name in MODELS:
+        yield dataclasses.replace(pretrained_case(name, f"model/{name}"), core=False)

@@ -1,6 +1,5 @@
 """What `bench` and the latency tests time: a few layers and models at sizes that are really used."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edge_cts.conformance.catalogue.blocks import attention, feed_forward, inverted_residual
-from edge_cts.conformance.models.files import model_case
+from edge_cts.conformance.catalogue.pretrained import pretrained_case
 from edge_cts.conformance.operands import Operand, W, X, case
 
 _MOBILENET_BLOCK = X(1, 32, 14, 14), W(192, 32, 1, 1), W(192, 1, 3, 3), W(32, 192, 1, 1)
@@ -54,6 +53,6 @@ CASES = [
     case("latency/decode-2048", F.linear, X(1, 2048), W(2048, 2048)),
     case("latency/attention-128", attention, _HEADS, _HEADS, _HEADS, X(128, 128), subject="matmul"),
     case("latency/mobilenet-v2", _mobilenet_v2, X(1, 3, 224, 224), *_MOBILENET, tags=["model"]),
-    dataclasses.replace(model_case("hf:microsoft/resnet-50"), id="latency/resnet-50", level="full"),
-    dataclasses.replace(model_case("hf:sentence-transformers/all-MiniLM-L6-v2"), id="latency/minilm", level="full"),
+    pretrained_case("resnet-50", "latency/resnet-50"),
+    pretrained_case("minilm", "latency/minilm"),
 ]

@@ -31,7 +31,8 @@ class Loaded:
 class Checkpoint:
     """`name` is a folder, NAME or NAME@REVISION. Its errors do not repeat that."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, reads_data: bool) -> None:
+        self._reads_data = reads_data
         self._where, self._revision = _split(name)
         transformers.logging.disable_progress_bar()  # It would be quoted in a failure's record.
 
@@ -77,7 +78,12 @@ class Checkpoint:
 
     @cached_property
     def image_processor(self) -> Any:
-        return self._load(AutoImageProcessor, "its image processor") if self._has_processor else None
+        try:
+            return self._load(AutoImageProcessor, "its image processor") if self._has_processor else None
+        except UsageError:
+            if self._reads_data:
+                raise
+            return None  # Some need torchvision, and noise needs only the size that the config states.
 
     @cached_property
     def feature_extractor(self) -> Any:

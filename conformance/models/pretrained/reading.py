@@ -18,8 +18,7 @@ from edge_cts.conformance.models.given import Given
 from edge_cts.conformance.models.pretrained.checkpoint import Checkpoint, Loaded, listed
 from edge_cts.conformance.models.pretrained.examples import Examples, candidates, not_given
 from edge_cts.conformance.models.pretrained.text import Inputs, reads_prose
-from edge_cts.conformance.models.pretrained.whole_output import WholeOutput
-from edge_cts.conformance.operands import with_arity
+from edge_cts.conformance.models.pretrained.whole_output import WholeOutput, whole_output
 from edge_cts.conformance.task import Call, Metric
 
 _CHOOSING = "Classification", "ClassificationWithTeacher", "MaskedLM", "MultipleChoice", "CTC"
@@ -33,7 +32,7 @@ class Read:
 
 
 def read_checkpoint(name: str, given: Given, rng: np.random.Generator) -> Read:
-    checkpoint = Checkpoint(name)
+    checkpoint = Checkpoint(name, reads_data=given.data is not None)
     loaded = checkpoint.model()
     model, left_out = loaded.model, list(loaded.left_out)
     if is_decoder(checkpoint.config):
@@ -62,9 +61,11 @@ def _first_that_runs(model: Any, tried: Iterable[Examples]) -> tuple[Examples, W
     try:
         for examples in tried:
             names = tuple(examples.calls[0])
-            module = with_arity(WholeOutput, len(names), names)(model, names)
+            module = whole_output(model, names)
             try:
-                return examples, module, module(*(each.clone() for each in examples.calls[0].values()))
+                outputs = module(*(each.clone() for each in examples.calls[0].values()))
+                _require_use_beside_text(module, examples, outputs)
+                return examples, module, outputs
             except MemoryError:
                 raise
             except Exception as error:
@@ -72,6 +73,14 @@ def _first_that_runs(model: Any, tried: Iterable[Examples]) -> tuple[Examples, W
     except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError) as error:
         why = f"cannot make up its inputs: {first_line(error)}"
     raise UsageError(f"{why}; write a Python model file with build()")
+
+
+def _require_use_beside_text(module: WholeOutput, examples: Examples, outputs: Sequence[Tensor]) -> None:
+    """A model may drop an image or a sound for which its text holds no place. That part would pass unseen."""
+    first, second = examples.calls
+    for name in {"pixel_values", "input_features", "input_values"} & first.keys() if "input_ids" in first else ():
+        if all(map(torch.equal, module(*(first | {name: second[name]}).values()), outputs)):
+            raise ValueError(f"{name} changes no output")
 
 
 class _Reads(TorchDispatchMode):
@@ -116,7 +125,8 @@ def _preprocessing(model: Any, examples: Examples, first_output: Tensor) -> Prep
     # Of one score, or of scores that do not compete, the highest says nothing.
     competing = getattr(config, "problem_type", None) in (None, "single_label_classification")
     chooses = (kind.endswith(_CHOOSING) or model.can_generate()) and competing and first_output.shape[-1] > 1
-    classes = {label: int(index) for index, label in (config.id2label or {}).items()} | (config.label2id or {})
+    labels = [*(config.label2id or {}).items(), *((label, at) for at, label in (config.id2label or {}).items())]
+    classes = {label: int(index) for label, index in labels}
     return Preprocessing(
         image=as_call(examples.of_image),
         text=as_call(examples.of_line),

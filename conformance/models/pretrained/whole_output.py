@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from edge_cts.conformance.operands import with_arity
+
 
 class WholeOutput(torch.nn.Module):
     """Gives every tensor of the model's output once, and the logits first."""
@@ -26,3 +28,9 @@ class WholeOutput(torch.nn.Module):
             if isinstance(leaf, Tensor) and not any(leaf is each for each in tensors):
                 tensors.append(leaf)
         return tuple(tensors)
+
+
+def whole_output(model: Any, names: Sequence[str]) -> WholeOutput:
+    """Its forward() shows those names, by which an .npz is matched."""
+    module: WholeOutput = with_arity(WholeOutput, len(names), tuple(names))(model, names)
+    return module
