@@ -7,6 +7,7 @@ import torch
 from interpreting import Interpreting
 from user_models import address_of, model_file
 
+import edge_cts.backends.xnnpack  # noqa: F401  (for its speedups)
 from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.runner import Runner
@@ -22,7 +23,7 @@ from torch import nn
 class Net(nn.Module):
     def __init__(self):
         super().__init__()
-        self.hidden, self.head = nn.Linear(12, 8), nn.Linear(8, 3)
+        self.head = nn.Linear(12, 3)
 
     def forward(self, x):
         return {returns}
@@ -48,7 +49,7 @@ def evaluation_data():
     return torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*data(42, 2)), 4, shuffle=True)
 """
 _HONEST = "interpreting:Interpreting"  # far quicker to lower for than a delegate
-_LOGITS = "self.head(self.hidden(x).relu())"
+_LOGITS = "self.head(x)"
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +64,8 @@ def classifier(tmp_path_factory):
         torch.nn.functional.cross_entropy(net(x), labels).backward()
         optimizer.step()
     torch.save(net.state_dict(), folder / "healthy.pt")
-    # One huge activation that nothing reads: the same in float, but it leaves the others no step of int8.
-    net.hidden.bias.data[0], net.head.weight.data[:, 0] = 1e4, 0
+    # The same answers in float, but in int8 all the logits fall on one step.
+    net.head.bias.data += 1e4
     torch.save(net.state_dict(), folder / "ruined.pt")
 
     def written(state="healthy", returns=_LOGITS, max_loss=0.15):
@@ -89,6 +90,7 @@ def test_a_healthy_classifier_passes_at_int8_and_a_ruined_one_fails(classifier, 
     assert (healthy.verdict, healthy.evaluation.standing, healthy.evaluation.count) == ("pass", "met", 42)
     assert (ruined.verdict, ruined.blame, ruined.evaluation.standing) == ("wrong-result", "quantizer", "missed")
     assert min(healthy.evaluation.program.value, ruined.evaluation.reference.value) > 0.9
+    assert backend == "qnn" or ruined.metrics["sqnr_db"] > 20  # so the floor would have let it through
     assert ruined.evaluation.program.value < 0.5 and "at most 15% is accepted" in ruined.headline
 
 
