@@ -23,7 +23,8 @@ from edge_cts.reference.judging.expected import Results, masked
 from edge_cts.reference.judging.faults import Fault, FaultKind
 from edge_cts.reports.evaluations import Evaluation
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 _ROUNDING = 1e-4  # the relative RMS error of a deep model in float32 stays under it
 
 

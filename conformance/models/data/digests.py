@@ -73,6 +73,6 @@ def _of_values(values: Iterable[Any]) -> bytes:
             digest.update(value.detach().contiguous().reshape(-1).view(torch.uint8).numpy().data)
         elif isinstance(value, np.ndarray):
             digest.update(repr(value.tolist()).encode())
-        elif type(value).__repr__ is not object.__repr__:  # which gives an address
+        elif " at 0x" not in repr(value):  # an address differs from run to run
             digest.update(repr(value).encode())
     return digest.digest()

@@ -106,7 +106,7 @@ def _sizes(model: Model) -> list[Sequence[range] | None]:
     found: dict[int, Any] = {}
     example, shapes = tuple(model.inputs[0]), model.dynamic_shapes
     if isinstance(shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
-        shapes = shapes.dynamic_shapes(model.module, example)
+        shapes = shapes.dynamic_shapes(model.module, example)  # type: ignore[no-untyped-call]
     if shapes:
         by_name = isinstance(shapes, dict)
         given = _combine_args(model.module, example, {}) if by_name else type(shapes)(example)
