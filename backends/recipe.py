@@ -44,7 +44,8 @@ class Recipe:
     @property
     def flow(self) -> str:
         """For the record. It is empty if the adapter's own flow is judged."""
-        return "; ".join(filter(None, (self.stated, self.methods and f"the methods {', '.join(self.methods)}")))
+        methods = f"the methods {', '.join(self.methods)}" if self.schedule else ""
+        return "; ".join(filter(None, (self.stated, methods)))
 
     @property
     def quantizes(self) -> bool:
