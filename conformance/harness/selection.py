@@ -12,7 +12,7 @@ from edge_cts.backends.registry import all_built_in, known_backends, spelled
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.devices import named_target
 from edge_cts.conformance.harness.isolation import Limits
-from edge_cts.conformance.harness.programs.choosing import choose
+from edge_cts.conformance.harness.program_choice import choose
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.settings import HOST, Settings
 from edge_cts.conformance.models.given import Given

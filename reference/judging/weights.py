@@ -111,4 +111,4 @@ def _operands(model: ExportedProgram) -> Iterator[tuple[str, torch.Tensor]]:
 
 def _by_output(weight: torch.Tensor, groups: int) -> torch.Tensor:
     """A transposed convolution's weight, with all its output channels on the first axis."""
-    return weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    return weight.reshape(groups, -1, *weight.shape[1:]).transpose(1, 2).flatten(0, 1)

@@ -183,6 +183,19 @@ def test_weights_are_found_beside_the_program_unless_that_is_ambiguous(tmp_path)
         judge(path, model, inputs)
 
 
+def test_a_delegate_gets_its_weights_from_a_ptd(tmp_path):
+    model, inputs = nn.Linear(3, 2), (torch.randn(2, 3),)
+    program = exported(model, inputs)
+    for node in program.graph.find_nodes(op="placeholder"):
+        node.meta["custom"] = {"delegate_constant_tag": "apart"}
+    path = write(tmp_path / "model.pte", program)
+    outcome, _, flow = judge(path, model, inputs)
+    assert (outcome.verdict, outcome.delegated) == ("pass", 1) and "apart.ptd" in flow
+    (tmp_path / "apart.ptd").unlink()
+    with pytest.raises(UsageError, match="give --weights"):
+        judge(path, model, inputs)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

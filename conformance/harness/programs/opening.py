@@ -58,7 +58,7 @@ class Opened:
         """That of its inputs. With no floats among those, the narrowest that it holds."""
         slots = (slot for method in self._methods for slot in method.inputs if isinstance(slot, TensorSlot))
         given = {slot.dtype for slot in slots if slot.dtype and slot.dtype.is_floating_point}
-        held = given or {dtype for method in self._methods for dtype in method.dtypes}
+        held = given or {dtype for method in self._methods for dtype in method.dtypes if dtype}
         return next((dtype for dtype in _HALVES if dtype in held), torch.float32)
 
     @property

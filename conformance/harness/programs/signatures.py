@@ -21,7 +21,7 @@ class Misfit(Exception):
 def schedule_for(file: ProgramFile, prepared: Prepared) -> Schedule:
     model, expectation = prepared.model, prepared.expectation
     calls = [tree_leaves(inputs) for inputs in model.inputs]
-    everything, steps, slots = list(range(len(calls[0]))), [], []
+    everything, steps, slots = list(range(len(calls[0]))), [], list[Any]()
     for name, positions in _method_calls(file, model, everything):
         method = file.methods[name]
         if len(method.inputs) != len(positions):

@@ -8,7 +8,7 @@ from pathlib import Path
 from edge_cts.conformance.errors import SuiteError, UsageError
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.fingerprints import file_digest, fingerprints
-from edge_cts.conformance.harness.programs.choosing import summary_of
+from edge_cts.conformance.harness.program_choice import summary_of
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.sources import Address
 from edge_cts.conformance.models.data.digests import data_digest
