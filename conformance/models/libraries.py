@@ -23,7 +23,7 @@ def load_libraries(names: Sequence[str]) -> None:
             raise UsageError(f"--import {name}: it must be a module's name, a .py file or a shared library")
         try:
             if _SHARED.search(name):
-                torch.ops.load_library(str(path))  # type: ignore[no-untyped-call]
+                torch.ops.load_library(str(path))
             elif _is_file_name(name):
                 _import_file(path)
             else:

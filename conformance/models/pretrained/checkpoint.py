@@ -115,9 +115,10 @@ class Checkpoint:
 
     def _file(self, name: str) -> str | None:
         with _loading(f"its {name}"):
-            return transformers.utils.cached_file(
+            path: str | None = transformers.utils.cached_file(
                 self._where, name, revision=self._revision, _raise_exceptions_for_missing_entries=False
             )
+        return path
 
 
 def listed(names: Iterable[str]) -> str:
