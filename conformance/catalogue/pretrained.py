@@ -19,7 +19,7 @@ MODELS = {
 
 
 def pretrained_case(name: str, id: str) -> Case:
-    """Without an attention mask: XNNPACK's quantizer fails on how transformers widens one, before any kernel runs."""
+    """Without an attention mask: a quantizer may fail on how transformers widens one, before any kernel runs."""
     case = model_case(f"hf:{MODELS[name]}")
 
     def build(rng: np.random.Generator) -> Model:
