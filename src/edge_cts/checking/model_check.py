@@ -50,7 +50,7 @@ def check_models(
                 console.print(f"Resuming: {len(writer.records)} of {total} are done.")
             for address, (backend, precision) in itertools.product(addresses, selection.pairs):
                 left = [t for t in selection.targets_of(backend) if not writer.has(address.id, backend, precision, t)]
-                record, before = None, len(writer.records)
+                record = None
                 with runner.sharing_lowerings():
                     for target in left:
                         trials = Trials(runner, backend, precision, target)
@@ -58,9 +58,9 @@ def check_models(
                         if record := _check(trials, address, counter, threads, diagnose, errors):
                             writer.append(record)
                             print_record(console, record)
-                    if saved and (own := writer.records[before:]):
-                        done = saved.save(runner, address, own, selection.targets_of(backend))
-                        console.print(plain(done), soft_wrap=True)
+                    subject = address.id, backend, precision
+                    if saved and (own := [r for r in writer.records if (r.id, r.backend, r.precision) == subject]):
+                        console.print(plain(saved.save(runner, address, own, left)), soft_wrap=True)
                 if explains and record and record.verdict is not Verdict.INVALID:
                     with errors.noted(f"the explanation of {address.id}"):
                         reply = trials.probe(explain, address)

@@ -47,15 +47,20 @@ class SavedPrograms:
         ensure_folder(self.path.parent if self._is_file else self.path)
 
     def save(self, runner: Runner, address: Address, records: Sequence[Record], targets: Sequence[str]) -> str:
-        """Call it while the records' lowerings are shared. Gives a line that says what was done."""
+        """Call it while the records' lowerings are shared. Gives a line that says what was done.
+
+        `targets` are those that this command has checked; any other record is of the run that it resumes.
+        """
         backend, precision = records[0].backend, str(records[0].precision)
         name = "-".join(quote(each, safe="+ ") for each in (address.id, backend, precision))
         path = self.path if self._is_file else self.path / f"{name}{_SUFFIX}"
         unsaved = f"Not saved{f' ({path} is an earlier file)' if path.exists() else ''}"
         if any(record.verdict is not Verdict.PASS for record in records):
-            return f"{unsaved}: it did not pass{' on every target' if len(targets) > 1 else ''}."
-        if len(records) < len(targets):
-            return self._lacks(unsaved, f"this run has not checked {address.id} on every target")
+            return f"{unsaved}: it did not pass{' on every target' if len(records) > 1 else ''}."
+        if not targets and path.exists():
+            return f"Not saved again: {address.id} was checked before the interruption, and {path} is left as it is."
+        if {record.target for record in records} != set(targets):
+            return self._lacks(unsaved, f"this command has not itself checked {address.id} on every target")
         first, *others = (runner.lower(runner.process(backend), precision, each, [address]).value for each in targets)
         if PTE not in first.program.files:
             return self._lacks(unsaved, f"the programs of {backend} are no {_SUFFIX} files")
