@@ -62,7 +62,7 @@ def _windows(tokenizer: Any, start: list[int], length: int, lines: Iterable[str]
     tokens = (token for line in lines for token in tokenizer(line, add_special_tokens=False, verbose=False).input_ids)
     last = list(islice(tokens, 1))
     while following := list(islice(tokens, length - len(start))):
-        yield Sample([_call([*start, *last, *following[:-1]])], [torch.tensor(following)])
+        yield Sample([_call([*start, *last, *following[:-1]])], torch.tensor(following))
         last = following[-1:]
 
 

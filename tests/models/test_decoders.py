@@ -93,7 +93,7 @@ def test_every_token_of_a_text_but_the_first_is_predicted_once(tmp_path):
     samples = list(decoder(GPT2, str(tmp_path / "text.txt")).task.samples())
     assert len(samples) > 1
     assert [int(token) for each in samples for token in each.calls[0][0][0]] == list(range(2, len(WORDS) - 1))
-    assert [int(token) for each in samples for token in each.label[0]] == list(range(3, len(WORDS)))
+    assert [int(token) for each in samples for token in each.label] == list(range(3, len(WORDS)))
 
 
 def test_a_decoder_whose_state_is_no_keys_and_values_says_so():
