@@ -24,7 +24,6 @@ _UNITS = {"latency_ms": "ms", "instructions": "instructions", "ddr_bytes": "byte
 @dataclass(frozen=True)
 class Slowdown:
     record: Record  # of the new run
-    metric: str
     ratio: float  # new over old; for latency, after allowing for the control
     interval: tuple[float, float] | None  # None if the runs hold too few rounds to give one
     significant: bool
@@ -60,7 +59,7 @@ def _identity(record: Record) -> tuple[object, ...]:
 def _of_count(old: Record, new: Record, metric: str) -> Slowdown:
     ratio = new.metrics[metric] / old.metrics[metric]
     description = f"{_change(old, new, metric)}: {ratio - 1:+.1%} (a count, not a latency)"
-    return Slowdown(new, metric, ratio, (ratio, ratio), ratio > _COUNT_GROWTH, False, description)
+    return Slowdown(new, ratio, (ratio, ratio), ratio > _COUNT_GROWTH, False, description)
 
 
 def _of_latency(old: Record, new: Record, alpha: float) -> Slowdown:
@@ -71,7 +70,7 @@ def _of_latency(old: Record, new: Record, alpha: float) -> Slowdown:
     if not (before and after and (rank := _critical_rank(len(before.ms), len(after.ms), alpha))):
         ratio = new.metrics["latency_ms"] / old.metrics["latency_ms"]
         description = f"{change}: {ratio - 1:+.1%}, from too few rounds to tell a change from noise"
-        return Slowdown(new, "latency_ms", ratio, None, False, True, description)
+        return Slowdown(new, ratio, None, False, True, description)
 
     controlled = before.control == after.control
     machine = statistics.median(after.control_ms) / statistics.median(before.control_ms)
@@ -86,7 +85,7 @@ def _of_latency(old: Record, new: Record, alpha: float) -> Slowdown:
     control = f"allowing for the control's {machine - 1:+.1%}" if controlled else "with no common control"
     description = f"{change}: {ratio - 1:+.1%} ({low - 1:+.1%} to {high - 1:+.1%}), {control}"
     description += "; too noisy to tell" if inconclusive else ""
-    return Slowdown(new, "latency_ms", ratio, (low, high), low > 1, inconclusive, description)
+    return Slowdown(new, ratio, (low, high), low > 1, inconclusive, description)
 
 
 def _change(old: Record, new: Record, metric: str) -> str:

@@ -19,10 +19,6 @@ _PREVIOUS = "previous"
 RecordKey = tuple[str, Kind, str, str | None, str | None, str | None]  # id, kind, backend, precision, ...
 
 
-class StillRunning(CannotWrite):
-    pass
-
-
 class ResultsWriter:
     """An earlier run in the same folder is moved to previous/, never overwritten, unless this one continues it."""
 
@@ -111,8 +107,8 @@ def _lock(file: BinaryIO | int, folder: Path) -> None:
         pass  # some network file systems have no locks
 
 
-def _still_running(folder: Path) -> StillRunning:
-    return StillRunning(f"another run is still writing to {folder}; wait for it, or name another folder")
+def _still_running(folder: Path) -> CannotWrite:
+    return CannotWrite(f"another run is still writing to {folder}; wait for it, or name another folder")
 
 
 def _mend_last_line(file: BinaryIO, record_count: int) -> None:

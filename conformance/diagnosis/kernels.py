@@ -13,8 +13,6 @@ from edge_cts.conformance.diagnosis.lowerings import Agreement, capture, interpr
 from edge_cts.conformance.harness import pipeline, stages
 from edge_cts.conformance.operands import Operand, W, X, case
 
-__all__ = ["name_kernel"]
-
 
 def name_kernel(model: Case, backend: Backend, precision: str, seed: int) -> str | None:
     """The type of the first op that fails alone, on the values that it has in the model, though it is lowered right.

@@ -27,8 +27,6 @@ from edge_cts.reference.lowerings import lower
 from edge_cts.reference.programs.running import Instance
 from edge_cts.reports.records import Verdict
 
-__all__ = ["Agreement", "LoweringFinding", "interpret_delegates"]
-
 
 class Agreement(StrEnum):
     AGREES = "agrees"  # interpreted, the program is within the case's bounds: a real failure lies after the lowering

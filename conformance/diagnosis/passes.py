@@ -19,8 +19,6 @@ from edge_cts.reference.judging.equivalence import Behaviour, compare
 if TYPE_CHECKING:  # a controller reads traces without importing ExecuTorch
     from edge_cts.backends.inspection.observing import Observation, View
 
-__all__ = ["PassStep", "PassTrace", "installed_passes", "trace_passes"]
-
 Status = Literal["same", "changed", "raised", "undetermined"]
 
 # Their passes write no metadata that changes what a graph computes.
@@ -40,7 +38,6 @@ class PassStep:
     fired: bool  # it changed the graph, its weights or its tags, or it raised
     status: Status
     detail: str = ""
-    module: str = ""  # that defines the pass
     in_delegate: bool = False
     error_after: str = ""  # what evaluating the graph that it left raised
 
@@ -146,7 +143,7 @@ class _Judge:
         self.foreign_metadata: set[str] = set()
 
     def step(self, seen: "Observation") -> PassStep:
-        step = partial(PassStep, seen.name, module=seen.module, in_delegate=seen.in_delegate)
+        step = partial(PassStep, seen.name, in_delegate=seen.in_delegate)
         # A graph that cannot be evaluated may be the pass's doing or the suite's gap, and must accuse nobody.
         side, fired = "before", True
         try:

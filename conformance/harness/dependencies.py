@@ -6,6 +6,7 @@
 import os
 import shutil
 import sys
+from types import ModuleType
 from typing import Any
 
 _read: set[str] = set()
@@ -20,9 +21,8 @@ def watch() -> None:
 
 def files_used() -> tuple[str, ...] | None:
     """Modules, native libraries, data files and programs, but none that the process made. None if it cannot tell."""
-    modules = (
-        object.__getattribute__(m, "__dict__").get("__file__") for m in list(sys.modules.values()) if _is_module(m)
-    )
+    modules = [each for each in list(sys.modules.values()) if issubclass(type(each), ModuleType)]
+    sources = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)
     try:
         with open("/proc/self/maps", encoding="utf-8", errors="surrogateescape") as maps:
             mapped = {line[line.index("/") : -1] for line in maps if " r-xp " in line and "/" in line}
@@ -31,12 +31,8 @@ def files_used() -> tuple[str, ...] | None:
     # A library that was replaced since it was loaded must count by its name, which is now another file's.
     libraries = {path.removesuffix(" (deleted)") for path in mapped}
     data = {path for path in _read - _written if not path.endswith(".pyc") and os.path.isfile(path)}
-    paths = {path for path in modules if isinstance(path, str) and os.path.isabs(path)} | libraries | data
+    paths = {path for path in sources if isinstance(path, str) and os.path.isabs(path)} | libraries | data
     return tuple(sorted(path for path in paths if not path.startswith(_NOT_FILES)))
-
-
-def _is_module(value: object) -> bool:
-    return issubclass(type(value), type(sys))
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:

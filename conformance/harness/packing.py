@@ -54,23 +54,20 @@ def settle_together(
     """A case on which the suite itself fails is left out. `packs_soundly` tries a pack with no backend."""
     if len(pack) < 2:
         return {}
-    settling = _Settling(together, alone, packs_soundly)
+    settling = _Settling(together, alone, functools.cache(packs_soundly))
     settling.settle(pack)
     settling.explain_failures()
     return settling.settled
 
 
+@dataclass
 class _Settling:
-    def __init__(
-        self,
-        together: Callable[[Pack], Shared],
-        alone: Callable[[Address], Attempt],
-        packs_soundly: Callable[[Pack], bool],
-    ) -> None:
-        self._together, self._alone, self._packs_soundly = together, alone, functools.cache(packs_soundly)
-        self._programs: dict[Pack, Shared] = {}
-        self._run_alone: dict[Address, Attempt | None] = {}
-        self.settled: dict[Address, Settled] = {}
+    _together: Callable[[Pack], Shared]
+    _alone: Callable[[Address], Attempt]
+    _packs_soundly: Callable[[Pack], bool]
+    _programs: dict[Pack, Shared] = field(default_factory=dict)
+    _run_alone: dict[Address, Attempt | None] = field(default_factory=dict)
+    settled: dict[Address, Settled] = field(default_factory=dict)
 
     def settle(self, pack: Pack) -> None:
         """Each case gets a verdict of its own, from a program that runs through or else alone."""

@@ -5,15 +5,9 @@ from typing import Any
 
 import pytest
 
-from edge_cts import conformance
 from edge_cts.conformance.harness.checks.rules import Check
 
 CHECK = pytest.StashKey[Check]()
-
-
-def module_of(collector: pytest.Collector) -> str:
-    """The name by which a child imports it, whatever pytest calls it."""
-    return f"{conformance.__name__}.{collector.path.stem}"
 
 
 def items_of(collector: pytest.Collector, checks: Iterable[Check]) -> list[pytest.Item]:

@@ -22,9 +22,10 @@ from edge_cts.conformance.known_defects.expectations import (
     read_expectations,
     shipped_defects,
 )
-from edge_cts.conformance.plugin.collecting import CHECK, items_of, module_of
+from edge_cts.conformance.plugin.collecting import CHECK, items_of
 from edge_cts.conformance.plugin.describing import described_run
 from edge_cts.conformance.plugin.plan import Execution, Plan
+from edge_cts.conformance.plugin.workers import module_name
 from edge_cts.conformance.suites import OPTIONS
 from edge_cts.reports.full_disk import full_disk
 from edge_cts.reports.records import Kind, Record, Verdict
@@ -172,7 +173,7 @@ class SuiteSession:
         if not is_rule(obj):
             return None
         _ = self.run  # before any check has loaded the user's modules into the fork server
-        checks = checks_of(module_of(collector), name, self.plan.implementations)
+        checks = checks_of(module_name(collector.path), name, self.plan.implementations)
         return items_of(collector, (check for check in checks if self.plan.holds(check, self.selection)))
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:

@@ -23,9 +23,9 @@ def suite_modules(config: pytest.Config) -> list[str]:
     given = [argument.partition("::")[0] for argument in config.args]
     paths = [(config.invocation_params.dir / argument).resolve() for argument in given]
     return [
-        _module_name(module)
+        module_name(module)
         for module in sorted(_SUITE.glob("test_*.py"))
-        if any(map(module.is_relative_to, paths)) or {_module_name(module), conformance.__name__} & set(given)
+        if any(map(module.is_relative_to, paths)) or {module_name(module), conformance.__name__} & set(given)
     ]
 
 
@@ -50,7 +50,7 @@ def _options(config: pytest.Config) -> Iterator[str]:
 def _tests(config: pytest.Config) -> Iterator[str]:
     nodes = [argument.partition("::") for argument in config.args if "::" in argument]
     for module in suite_modules(config):
-        chosen = [f"{module}::{node}" for path, _, node in nodes if _module_name(Path(path)) == module]
+        chosen = [f"{module}::{node}" for path, _, node in nodes if module_name(Path(path)) == module]
         yield from chosen or [module]
 
 
@@ -58,5 +58,6 @@ def _exists(word: str) -> bool:
     return os.path.exists(word.partition("::")[0])  # noqa: PTH110  Path.exists raises on a name that is too long.
 
 
-def _module_name(path: Path) -> str:
+def module_name(path: Path) -> str:
+    """The name by which another process imports it, whatever pytest calls it."""
     return f"{conformance.__name__}.{path.stem}"

@@ -34,11 +34,6 @@ class Archive:
     members: dict[str, bytes]  # each has matched its checksum, and has a plain file name
     sealed: bool  # no other byte has changed either
 
-    def extract(self, folder: Path, made_anew: Mapping[str, bytes]) -> None:
-        for name, content in (self.members | dict(made_anew)).items():
-            with (folder / name).open("xb") as file:
-                file.write(content)
-
 
 def pack(members: Mapping[str, bytes], key: Path | None = None) -> bytes:
     checksums = "".join(f"{_sha256(content)}  {name}\n" for name, content in members.items()).encode()

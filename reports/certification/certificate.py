@@ -8,7 +8,7 @@ from functools import cached_property
 from pydantic import AwareDatetime, BaseModel
 
 from edge_cts.reports.certification.manifest import Manifest
-from edge_cts.reports.certification.outcome import Outcome, Result, assess, unused_waivers
+from edge_cts.reports.certification.outcome import Outcome, Result, assess
 from edge_cts.reports.certification.profile import Profile
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import RECORDS_FILE, REPORT_FILE, RUN_FILE, Run
@@ -60,7 +60,8 @@ class Certificate:
 
     @property
     def unused_waivers(self) -> list[int]:
-        return unused_waivers(self.manifest, self.results)
+        used = {number for result in self.results for finding in result.findings for number in finding.waivers}
+        return [number for number in range(1, len(self.manifest.waiver) + 1) if number not in used]
 
     @property
     def emulation(self) -> dict[str, str]:

@@ -1,11 +1,15 @@
-"""The certificate's face, for a terminal and as a page."""
+"""The certificate's face, for a terminal and in its two pages."""
 
 from collections.abc import Iterator
 from datetime import UTC, date
 from pathlib import Path
 
-from edge_cts.reports.certification.certificate import Certificate
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from edge_cts.reports.certification.certificate import FACE_FILE, Certificate
 from edge_cts.reports.certification.outcome import Finding, Result
+from edge_cts.reports.html import Notice, render_html
+from edge_cts.reports.runs import REPORT_FILE
 
 _SHOWN_FAILURES = 20
 
@@ -56,9 +60,16 @@ def text_lines(certificate: Certificate, today: date) -> Iterator[str]:
         yield f"Waiver {number} ({', '.join(state)}): {waiver.reason} {waiver.link}"
 
 
-def page(certificate: Certificate) -> str:
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+def pages(certificate: Certificate) -> dict[str, bytes]:
+    """Made from its records: when it is issued, and again when it is extracted."""
+    lines = list(map(result_line, certificate.results))
+    lines += ["Below, a failure that is waived still counts as one."] if certificate.manifest.waiver else []
+    records = [*certificate.records, *certificate.latency]
+    report = render_html(certificate.run, records, Notice(heading(certificate), lines))
+    return {FACE_FILE: page(certificate).encode(), REPORT_FILE: report.encode()}
 
+
+def page(certificate: Certificate) -> str:
     templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
     return templates.get_template("face.html").render(certificate=certificate, facts=facts(certificate))
 

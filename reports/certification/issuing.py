@@ -9,9 +9,9 @@ from typing import Any
 from edge_cts.reports.certification import certificate as files
 from edge_cts.reports.certification.archive import Unsound, pack, unpack
 from edge_cts.reports.certification.certificate import Certificate
+from edge_cts.reports.certification.face import pages
 from edge_cts.reports.certification.manifest import Manifest, parse_manifest
 from edge_cts.reports.certification.outcome import record_problems
-from edge_cts.reports.certification.pages import pages
 from edge_cts.reports.certification.profile import Profile, load_profile, released
 from edge_cts.reports.certification.verification import verify
 from edge_cts.reports.certification.withholding import public_log, public_manifest, public_record, public_run

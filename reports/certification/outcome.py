@@ -152,11 +152,6 @@ def assess(manifest: Manifest, profiles: Sequence[Profile], run: Run, records: S
     ]
 
 
-def unused_waivers(manifest: Manifest, results: Iterable[Result]) -> list[int]:
-    used = {number for result in results for finding in result.findings for number in finding.waivers}
-    return [number for number in range(1, len(manifest.waiver) + 1) if number not in used]
-
-
 def _result(
     manifest: Manifest, profile: Profile, target: str, run: Run, cases: Sequence[tuple[Requirement, Record]]
 ) -> Result:

@@ -49,7 +49,10 @@ def verify(archive: Archive, trusted_keys: Sequence[str] | None = None) -> Certi
     run = _parsed(Run, members[RUN_FILE], RUN_FILE)
     if problems := list(overlong_allowances(run)):
         raise Unsound(*problems)
-    manifest = _manifest(members[files.MANIFEST_FILE]).among(run.backends)
+    try:
+        manifest = parse_manifest(files.MANIFEST_FILE, members[files.MANIFEST_FILE]).among(run.backends)
+    except BadFile as error:
+        raise Unsound(str(error)) from error
     profiles = _profiles(manifest, statement)
     records, latency = list(_records(members, RECORDS_FILE)), list(_records(members, files.LATENCY_FILE))
 
@@ -87,13 +90,6 @@ def _signer(members: Mapping[str, bytes], trusted_keys: Sequence[str] | None) ->
         found = f"it was signed by another key, {signer}" if signer else "the file is not signed"
         raise Unsound(f"bad signature: {found}")
     return signer
-
-
-def _manifest(content: bytes) -> Manifest:
-    try:
-        return parse_manifest(files.MANIFEST_FILE, content)
-    except BadFile as error:
-        raise Unsound(str(error)) from error
 
 
 def _profiles(manifest: Manifest, statement: Statement) -> list[Profile]:

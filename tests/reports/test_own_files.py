@@ -14,7 +14,7 @@ from edge_cts.benchmarking.benchmark_json import write_benchmarks
 from edge_cts.conformance.harness.saving import save_failure
 from edge_cts.reports.own_files import CannotWrite
 from edge_cts.reports.runs import read_results
-from edge_cts.reports.writing import ResultsWriter, StillRunning, holding
+from edge_cts.reports.writing import ResultsWriter, holding
 
 FORMATS = "html", "markdown", "junit", "csv", "json"
 
@@ -79,7 +79,7 @@ def test_a_saved_failure_goes_beside_anothers_folder(tmp_path):
 
 def test_a_live_run_keeps_its_folder_and_a_killed_one_does_not(tmp_path):
     writer = ResultsWriter(tmp_path, a_run())
-    with pytest.raises(StillRunning):
+    with pytest.raises(CannotWrite, match="another run is still writing"):
         ResultsWriter(tmp_path, a_run())
     writer.close(complete=True)
 
@@ -87,7 +87,7 @@ def test_a_live_run_keeps_its_folder_and_a_killed_one_does_not(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-uc", code], cwd=tmp_path, **pipes) as live:
         live.stdout.readline()
-        with pytest.raises(StillRunning), holding(tmp_path):
+        with pytest.raises(CannotWrite, match="another run is still writing"), holding(tmp_path):
             pass
         live.kill()
     with holding(tmp_path):

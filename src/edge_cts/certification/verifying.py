@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 from edge_cts.conformance.errors import UsageError
 from edge_cts.reports.certification import archive, signature, verification
 from edge_cts.reports.certification.certificate import Certificate
-from edge_cts.reports.certification.face import text_lines
-from edge_cts.reports.certification.pages import pages
+from edge_cts.reports.certification.face import pages, text_lines
 
 if TYPE_CHECKING:
     from edge_cts.certification.rerunning import Repeat
@@ -79,7 +78,9 @@ def _extract(opened: archive.Archive, certificate: Certificate, folder: Path) ->
     made_anew = pages(certificate)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        opened.extract(folder, made_anew)
+        for name, content in (opened.members | made_anew).items():
+            with (folder / name).open("xb") as file:
+                file.write(content)
     except OSError as error:
         raise UsageError(f"--extract: {error.filename or folder}: {error.strerror}") from error
     show(f"Its face, made anew from the records: {folder / 'certificate.html'}")
