@@ -20,6 +20,7 @@ class Facts(TypedDict, total=False):
     reused: bool  # a device's worker had run another program
     withheld: Sequence[str]  # the claims that were taken from a partitioner
     current_pass: str | None
+    current_builder: str | None
     kernel: str  # the one that is being tried alone
 
 
