@@ -15,7 +15,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from edge_cts.reference.arithmetic import unit_roundoff
-from edge_cts.reference.programs.queries import base_name, declared_dtype, is_mutating
+from edge_cts.reference.programs.queries import arguments_of, base_name, declared_dtype, is_mutating
 from edge_cts.reference.programs.running import arguments, as_declared, as_function, cloned
 from edge_cts.reference.programs.state import state_of
 
@@ -75,9 +75,7 @@ def evaluate(node: Node, value_of: Callable[[Node], Any]) -> Any:
     if not isinstance(target, torch._ops.OperatorBase) or target is torch.ops.higher_order.cond:
         return as_declared(node, value_of)
     if isinstance(target, torch._ops.OpOverload) and _needs_declared_dtype(node):
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda each: _narrowed(each, value_of(each)))
-        with _default_dtype(torch.float32):
-            return tree_map_only(torch.Tensor, widened, target(*args, **kwargs))
+        return _at_declared_dtype(node, target, value_of)
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), value_of)
     if base_name(op) == "rms_norm" and (len(args) < 4 or args[3] is None):
         args = (*(*args, None)[:3], torch.finfo(torch.promote_types(declared_dtype(node), torch.float32)).eps)
@@ -94,6 +92,17 @@ def _rounded(dtype: torch.dtype, node: Node, value_of: Callable[[Node], Any]) ->
     return result
 
 
+def _at_declared_dtype(node: Node, target: Any, value_of: Callable[[Node], Any]) -> Any:
+    narrowed = {each: _narrowed(each, value_of(each)) for each in node.all_input_nodes}
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), narrowed.__getitem__)
+    with _default_dtype(torch.float32):
+        result = target(*args, **kwargs)
+    written = [each.name for each in target._schema.arguments if each.alias_info and each.alias_info.is_write]
+    for name in written:
+        torch.fx.map_arg(arguments_of(node)[name], lambda each: value_of(each).copy_(narrowed[each]))
+    return tree_map_only(torch.Tensor, widened, result)
+
+
 def _narrowed(source: Node, value: Any) -> Any:
     if not isinstance(value, torch.Tensor) or value.dtype not in (torch.float64, torch.complex128):
         return value
@@ -104,14 +113,15 @@ def _narrowed(source: Node, value: Any) -> Any:
 
 def _needs_declared_dtype(node: Node) -> bool:
     op = str(node.target)
+    if not op.startswith(("aten.", "prims.")):  # Given float64, a custom kernel may return memory that it never wrote.
+        return True
     if is_mutating(node):
         return False
     if base_name(op) in _CASTS:
         source, result = declared_dtype(node.all_input_nodes[0]), declared_dtype(node)
         both_float = source.is_floating_point and result.is_floating_point
         return source != result and not (both_float and unit_roundoff(result) <= unit_roundoff(source))
-    quantizes = op.startswith(("quantized_decomposed.", "torchao."))
-    return base_name(op) in _DTYPE_DEPENDENT or op.endswith((".view.dtype", ".Tensor_mode")) or quantizes
+    return base_name(op) in _DTYPE_DEPENDENT or op.endswith((".view.dtype", ".Tensor_mode"))
 
 
 @contextlib.contextmanager

@@ -6,13 +6,16 @@ import zipfile
 import pytest
 import torch
 from commands import edge_cts, records_in
+from interpreting import Interpreting
 from typer.testing import CliRunner
 
 from edge_cts.cli import app
 from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.harness.pipeline import run_here
 from edge_cts.conformance.models.files import model_case
 from edge_cts.conformance.models.libraries import load_libraries
 from edge_cts.conformance.models.prequantized import register_quantized_operators
+from edge_cts.conformance.operands import X, case
 
 OPERATOR = """
 import torch
@@ -107,3 +110,27 @@ def test_a_bad_import_is_refused_with_its_cause(tmp_path, monkeypatch, name, tex
         (tmp_path / name).write_text(text)
     with pytest.raises(UsageError, match=message):
         load_libraries([name])
+
+
+def test_a_kernel_that_has_no_float64_is_judged_by_its_float32():
+    """As ExecuTorch's own attention does, these give what the memory held, and raise nothing."""
+
+    @torch.library.custom_op("narrow::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return x * 2 if x.dtype == torch.float32 else torch.zeros_like(x)
+
+    @torch.library.custom_op("narrow::increase", mutates_args=["x"])
+    def increase(x: torch.Tensor) -> None:
+        x.add_(x.dtype == torch.float32)
+
+    def model(x):
+        increase(doubled := twice(x))
+        return doubled.relu()
+
+    class Wrong(Interpreting):
+        def op_twice(self, op, arguments):
+            return op(**arguments) * 1.01
+
+    twice.register_fake(torch.empty_like)
+    checked = case("narrow", model, X(8, 8), tags=["model"])
+    assert [run_here(checked, backend).verdict for backend in (Interpreting(), Wrong())] == ["pass", "wrong-result"]
