@@ -13,11 +13,9 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from transformers import GPT2LMHeadModel
 from transformers.pytorch_utils import Conv1D
 
 from edge_cts.backends.base import Backend
@@ -38,11 +36,7 @@ RUNS = ["resnet-50:fp16", "resnet-50:int8", "minilm:fp16", "minilm:int8", "disti
 
 
 def quantizable(case: Case) -> Case:
-    """XNNPACK's quantizer leaves GPT-2's own kind of layer in float, and raises on the way it counts positions."""
-
-    def with_positions(module: torch.nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any]:
-        positions = torch.arange(args[0].shape[1])[None]
-        return args, kwargs | {"position_ids": positions, "attention_mask": (positions <= positions.T)[None, None]}
+    """XNNPACK's quantizer leaves GPT-2's own kind of layer in float."""
 
     def build(rng: np.random.Generator) -> Model:
         model = case.build(rng)
@@ -51,8 +45,6 @@ def quantizable(case: Case) -> Case:
                 linear = torch.nn.Linear(*layer.weight.shape)
                 linear.weight.data, linear.bias = layer.weight.t().contiguous(), layer.bias
                 model.module.set_submodule(path, linear)
-            elif isinstance(layer, GPT2LMHeadModel):
-                layer.register_forward_pre_hook(with_positions, with_kwargs=True)
         return model
 
     return dataclasses.replace(case, build=build)

@@ -24,6 +24,7 @@ PUBLIC = {
     "conformance.operands": "Dynamic Operand State W X case",
     "conformance.plugin": "pytest_addoption",
     "conformance.suites.transforms": "REFERENCES",
+    "conformance.task": "Sample",
     "reference.constant_propagation": "FoldError propagate_constants",
     "reference.dtype_propagation": "DtypeConflict propagate_dtypes",
     "reference.emitted.graph": "Graph Op Tensor",
@@ -38,6 +39,7 @@ PUBLIC = {
     "reference.transforms.decompositions": "RULES",
     "reference.xnnpack": "interpret",
     "reference.xnnpack_partitioner": "PartitionError partition",
+    "testing": "assert_conforms",
 }
 
 

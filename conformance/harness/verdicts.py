@@ -35,7 +35,8 @@ def outcome_of_trouble(reply: Reply[object], limits: Limits) -> Outcome:
         verdict = Verdict.CRASH if trouble.kind.is_death else Verdict.TIMEOUT
         how = trouble.message if trouble.kind.is_death else f"no answer within {limits.seconds:g} s"
         failure = Failure(stage=stage, kind=trouble.kind, message=f"{how} while {doing}")
-    detail = "\n".join(filter(None, (failure.message, output, trace)))
+    refused = trouble.is_a(Inexpressible)  # Its message says all.
+    detail = failure.message if refused else "\n".join(filter(None, (failure.message, output, trace)))
     ops, delegated = facts.get("ops", ()), facts.get("delegated")
     if not is_the_backends(reply):
         return Outcome(Verdict.INVALID, detail, ops, delegated)
