@@ -7,7 +7,7 @@ import pytest
 from edge_cts.conformance.suites.glow_fuser.programs import recorded_program, recordings
 from edge_cts.reference.glow import GROUP_KIND, fuse
 
-# Records that Glow got right, but on which the reference forms other groups. docs/glow.md gives the reasons.
+# Records that Glow got right, but on which the reference forms other groups. docs/lookup/glow.md gives the reasons.
 EXCEPTIONS = {"exception_removed"}
 IN_PLACE_EXCEPTIONS = {"random_4", "random_72", "random_154"}
 

@@ -1,4 +1,4 @@
-# Builds the device runner against your own ExecuTorch, for `--runner`. See docs/device-runner.md.
+# Builds the device runner against your own ExecuTorch, for `--runner`. See docs/lookup/device-runner.md.
 cmake_minimum_required(VERSION 3.19)
 project(edge_cts_runner CXX)
 

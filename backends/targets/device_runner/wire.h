@@ -1,4 +1,4 @@
-// Frames and their fields. docs/device-runner.md is the specification.
+// Frames and their fields. docs/lookup/device-runner.md is the specification.
 #pragma once
 
 #include <unistd.h>

@@ -53,7 +53,7 @@ class FuserProgram:
 
 @functools.cache
 def recordings() -> dict[str, dict[str, Any]]:
-    """What Glow's C++ fuser made of each recorded program. docs/glow.md gives the fields."""
+    """What Glow's C++ fuser made of each recorded program. docs/lookup/glow.md gives the fields."""
     lines = files(__package__).joinpath("recorded.jsonl").read_text(encoding="utf-8").splitlines()
     return {record["name"]: record for record in map(json.loads, lines)}
 
