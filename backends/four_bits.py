@@ -38,14 +38,14 @@ def quantize_in_groups(module: GraphModule) -> GraphModule:
 
 def _is_linear(addmm: Node) -> bool:
     """As in GPT-2, whose weights are stored transposed."""
-    bias, _, weight = (each.meta["val"] for each in addmm.args)
+    bias, _, weight = (each.meta["val"] for each in addmm.args if isinstance(each, Node))
     return not addmm.kwargs and bias.shape == weight.shape[1:]
 
 
 def _fits(module: GraphModule, weight: Node, axis: int) -> bool:
     if weight.op != "get_attr" or _is_updated(weight):
         return False
-    held = operator.attrgetter(weight.target)(module)
+    held: torch.Tensor = operator.attrgetter(str(weight.target))(module)
     return held.dtype == torch.float32 and held.dim() == 2 and held.numel() > 0 and held.shape[axis] % GROUP == 0
 
 
@@ -64,9 +64,9 @@ def _weight(module: GraphModule, source: Node, role: str) -> Node:
 
     names = [f"{source.name}_{role}_{part}" for part in ("integers", "scale", "zero_point")]
     if not hasattr(module, names[0]):
-        held = operator.attrgetter(source.target)(module).detach()
+        held = operator.attrgetter(str(source.target))(module).detach()
         rows = (held.T if role == "columns" else held).contiguous()
-        quantized = IntxUnpackedToInt8Tensor.from_hp(rows, (1, GROUP), torch.int4)
+        quantized = IntxUnpackedToInt8Tensor.from_hp(rows, (1, GROUP), torch.int4)  # type: ignore[attr-defined]
         for name, tensor in zip(names, (quantized.qdata, quantized.scale, quantized.zero_point), strict=True):
             module.register_buffer(name, tensor)
     integers, scale, zero_point = map(module.graph.get_attr, names)

@@ -16,6 +16,7 @@ from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness import pipeline
+from edge_cts.conformance.harness.evaluation.scores import scores_of
 from edge_cts.conformance.models import prose
 from edge_cts.conformance.models.decoders import DECODE_STEPS, NoStaticCache, is_decoder, load_decoder
 from edge_cts.conformance.models.given import Given
@@ -94,6 +95,17 @@ def test_every_token_of_a_text_but_the_first_is_predicted_once(tmp_path):
     assert len(samples) > 1
     assert [int(token) for each in samples for token in each.calls[0][0][0]] == list(range(2, len(WORDS) - 1))
     assert [int(token) for each in samples for token in each.label] == list(range(3, len(WORDS)))
+
+
+def test_a_window_scores_the_loss_that_transformers_gives():
+    model = decoder(GPT2)
+    sample = next(iter(model.task.samples()))
+    tokens = torch.cat([sample.calls[0][0][0], sample.label[-1:]])[None]
+    with torch.no_grad():
+        outputs = [[model.module(*sample.calls[0]).numpy()]]
+        loss = model.module.model(tokens[:, :-1], labels=tokens[:, :-1], shift_labels=tokens[:, 1:]).loss
+    scores = scores_of(model.task.metric, outputs, outputs, sample.label, 1, None)
+    assert scores.values @ scores.weights / scores.weights.sum() == pytest.approx(float(loss), rel=1e-4)
 
 
 def test_a_decoder_whose_state_is_no_keys_and_values_says_so():
