@@ -18,7 +18,11 @@ def give_affine_operators_their_shapes() -> None:
     importlib.import_module("torchao.quantization")
     from torch._inductor.decomposition import decompositions
 
-    rules = {"quantize_affine": _quantized, "dequantize_affine": _dequantized, "choose_qparams_affine": _chosen}
+    rules: dict[str, Callable[..., Any]] = {
+        "quantize_affine": _quantized,
+        "dequantize_affine": _dequantized,
+        "choose_qparams_affine": _chosen,
+    }
     for name, rule in rules.items():
         kernel = functools.partial(_kernel, decompositions[getattr(torch.ops.torchao, name).default], rule)
         _KERNELS.impl(name, kernel, "CompositeImplicitAutograd", allow_override=True)
