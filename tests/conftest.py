@@ -1,4 +1,15 @@
+import importlib
+
 import pytest
+
+from edge_cts.backends.torch_speedups import apply_speedups
+
+
+@pytest.fixture(scope="session", autouse=True)
+def speedups():
+    """What is lowered in this process gets the patches that a fork server has, XNNPACK's included."""
+    importlib.import_module("edge_cts.backends.xnnpack")
+    apply_speedups()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -24,6 +24,8 @@ from edge_cts.reference.judging.randomness import draws_random_numbers
 from edge_cts.reference.judging.rules import expect
 from edge_cts.reference.programs.queries import operators
 
+_LARGE_MODEL = 2**24  # elements
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -149,8 +151,8 @@ def prepare(case: Case, backend: Backend, precision: str, seed: int) -> Prepared
 
 
 def _free_copies(model: Model) -> None:
-    """A copy of a graph module is a cycle, and a child collects those seldom."""
-    if model.is_users:
+    """A copy of a graph module is a cycle, and a child collects those seldom. Collecting is slow, so size decides."""
+    if sum(tensor.numel() for tensor in (*model.module.parameters(), *model.module.buffers())) > _LARGE_MODEL:
         gc.collect()
 
 

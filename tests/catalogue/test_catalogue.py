@@ -17,7 +17,7 @@ from edge_cts.conformance.catalogue.core_aten import UNREACHED
 from edge_cts.conformance.catalogue.levels import CORE as LISTED_AS_CORE
 from edge_cts.conformance.catalogue.levels import SMOKE
 from edge_cts.conformance.catalogue.variation import call, family
-from edge_cts.conformance.harness.sources import CATALOGUE, cases_in
+from edge_cts.conformance.harness.sources import CATALOGUE, WORKLOADS, cases_in
 from edge_cts.conformance.known_defects.expectations import SHIPPED, read_expectations
 from edge_cts.reference.precision import PRECISIONS
 
@@ -105,9 +105,10 @@ def test_a_family_holds_every_legal_pair_of_values():
 
 
 def test_every_known_defect_names_cases_that_exist():
+    ids = [*CASES, *cases_in(WORKLOADS)]
     for name in ("xnnpack", "portable", "qnn"):
         for defect in read_expectations(SHIPPED / f"{name}.toml"):
-            assert [pattern for pattern in defect.cases if not fnmatch.filter(CASES, pattern)] == []
+            assert [pattern for pattern in defect.cases if not fnmatch.filter(ids, pattern)] == []
 
 
 def test_the_page_of_defects_is_current():

@@ -21,7 +21,7 @@ CHECKS = {each.row.id: each for each in checks("transforms")}
 FIRES = CHECKS["passes/xnnpack/FuseActivationPass/fires/add_hardtanh"]
 OUTSIDE = CHECKS["passes/xnnpack/FuseActivationPass/outside/div"]
 RUNS_AGAIN = CHECKS["passes/qnn/LayoutTransform/fires/repeat"]
-UNRUNNABLE = (True, "undetermined", "", "", False, "RuntimeError: bad rank")
+UNRUNNABLE = (True, "undetermined", "", False, "RuntimeError: bad rank")
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +100,7 @@ def test_a_new_pass_shows_as_uncovered():
         (OUTSIDE, [], "", "declined"),
         (OUTSIDE, [], "ValueError: elsewhere", "invalid"),
         (RUNS_AGAIN, [(True, "same")], "", "declined"),
-        (RUNS_AGAIN, [(True, "same"), (True, "same", "", "", True)], "", "pass"),
+        (RUNS_AGAIN, [(True, "same"), (True, "same", "", True)], "", "pass"),
     ],
 )
 def test_only_a_pass_that_was_seen_at_work_gets_credit(each, steps, error, verdict):
