@@ -22,7 +22,7 @@ from edge_cts.conformance.diagnosis.lowerings import builders_of
 from edge_cts.conformance.harness.checks.context import Context
 from edge_cts.conformance.harness.checks.emitted import THE_ADAPTERS_OWN, graph_from, results_of
 from edge_cts.conformance.harness.checks.rules import check
-from edge_cts.conformance.harness.preparation import call_module, fresh
+from edge_cts.conformance.harness.preparation import call_module
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.suites.index_put import REFERENCE_IN_INTERPRETER, REFERENCE_ON_EMULATOR, ROWS
 from edge_cts.conformance.suites.index_put.forms import Form
@@ -30,6 +30,7 @@ from edge_cts.reference.emitted.errors import InvalidGraph, NotInterpretable
 from edge_cts.reference.emitted.graph import Graph
 from edge_cts.reference.judging.compare import judge
 from edge_cts.reference.judging.expected import Expectation, Results, Value
+from edge_cts.reference.programs.running import cloned
 from edge_cts.reference.qnn import LIBRARY, lower_index_put
 from edge_cts.reports.records import Verdict
 
@@ -167,7 +168,7 @@ def _emulated(program: Program, calls: Sequence[Any], expected: Expectation, con
     with context.under_test(Stage.LOAD):
         run = context.backend.load(program)
     with context.under_test(Stage.RUN):
-        outputs = [run(*inputs)[0] for inputs in fresh(calls)]
+        outputs = [run(*inputs)[0] for inputs in cloned(calls)]
     # The HTP widens fp16 to float32 with noise in the new bits, so an exact result is rounded back first.
     exact = not np.any(expected.calls[0][0].bound)
     return [[Value.of(output.half().to(output.dtype) if exact else output)] for output in outputs]

@@ -12,12 +12,13 @@ from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.diagnosis.trials import Trials
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.harness.preparation import as_checked, fresh
+from edge_cts.conformance.harness.preparation import as_checked
 from edge_cts.conformance.harness.sources import Address
 from edge_cts.conformance.models.libraries import is_defined, load_libraries
 from edge_cts.conformance.models.prequantized import LIBRARIES
 from edge_cts.conformance.models.sketches.reading import NotWritable, Reader, ranges_of
 from edge_cts.conformance.models.sketches.sketch import Ref, Role, Sketch, Source
+from edge_cts.reference.programs.running import cloned
 
 _ROLES: dict[InputKind, Role] = {
     InputKind.USER_INPUT: "input",
@@ -70,7 +71,7 @@ def capture(case: Case, backend: Backend, precision: str, seed: int, imports: tu
         if key not in sources:
             name = f"{_PREFIXES[role]}{numbers[role]}"
             numbers[role] += 1
-            sources[key] = Source(name, role, fresh(values), ranges_of(node))
+            sources[key] = Source(name, role, cloned(values), ranges_of(node))
         arguments.append(Ref(sources[key].name))
     reader = Reader(custom_operators=bool(imports))
     outputs = reader.read(program.graph_module, arguments)

@@ -24,11 +24,11 @@ from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.isolation import Limits
 from edge_cts.conformance.harness.output import shortened
 from edge_cts.conformance.harness.pipeline import Lowered
-from edge_cts.conformance.harness.preparation import fresh as copied
 from edge_cts.conformance.harness.replies import Reply, Trouble
 from edge_cts.conformance.harness.settings import HOST, Settings
 from edge_cts.conformance.harness.stages import Facts
 from edge_cts.reference.judging.expected import Results
+from edge_cts.reference.programs.running import cloned
 from edge_cts.reports.failures import Ending, Stage
 from edge_cts.reports.runs import TargetInfo
 
@@ -239,7 +239,7 @@ class Devices:
 
 
 def _require_transferable(lowered: Lowered) -> None:
-    for inputs in copied(lowered.calls):
+    for inputs in cloned(lowered.calls):
         try:
             encode_inputs(inputs)
         except TypeError as error:

@@ -20,7 +20,7 @@ from edge_cts.conformance.harness import delegation, stages
 from edge_cts.conformance.harness.adapters import adapter_named, arithmetic_of
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.parts import Part, with_delegation, with_proof, with_quantization
-from edge_cts.conformance.harness.preparation import fresh, prepare
+from edge_cts.conformance.harness.preparation import prepare
 from edge_cts.conformance.harness.programs.standing_in import ProgramCase, StandIn
 from edge_cts.conformance.harness.quantized_run import run_quantized
 from edge_cts.conformance.harness.undefined_state import undefined_reads
@@ -29,6 +29,7 @@ from edge_cts.reference.judging.compare import judge
 from edge_cts.reference.judging.expected import Results, Value
 from edge_cts.reference.judging.faults import Fault, FaultKind
 from edge_cts.reference.judging.likeness import Likeness, likeness
+from edge_cts.reference.programs.running import cloned
 from edge_cts.reports.failures import Failure, Stage
 from edge_cts.reports.records import Verdict
 
@@ -97,7 +98,7 @@ def _lowered_by(backend: Backend, model: Model, precision: str, ops: list[str]) 
     started = time.perf_counter()
     try:
         with backend.with_settings(model.settings, model.recipe):
-            program = backend.lower(model.module, fresh(model.inputs[0]), model.dynamic_shapes, precision)
+            program = backend.lower(model.module, cloned(model.inputs[0]), model.dynamic_shapes, precision)
     except GraphCannotRun as error:
         stages.note(blame="quantizer")
         raise error.__cause__ or error from None
@@ -116,7 +117,7 @@ def execute(lowered: Lowered, backend: Backend) -> Results:
 
 def call_program(runnable: Runnable, calls: Sequence[Sequence[Any]]) -> Results:
     with torch.no_grad():
-        return [[Value.of(value) for value in (*tree_leaves(runnable(*inputs)), *inputs)] for inputs in fresh(calls)]
+        return [[Value.of(value) for value in (*tree_leaves(runnable(*inputs)), *inputs)] for inputs in cloned(calls)]
 
 
 def conclude(lowered: Lowered, part: Part, results: Results) -> Outcome:

@@ -23,6 +23,7 @@ from edge_cts.reference.judging.pieces import cut
 from edge_cts.reference.judging.randomness import draws_random_numbers
 from edge_cts.reference.judging.rules import expect
 from edge_cts.reference.programs.queries import operators
+from edge_cts.reference.programs.running import cloned
 
 _LARGE_MODEL = 2**24  # elements
 
@@ -36,11 +37,6 @@ class Prepared:
     expectation: Expectation
     updated_state: list[str]  # the buffers and parameters that the calls change
     untried: str = ""  # why its calls would not show a program that ignores its inputs
-
-
-def fresh(inputs: Any) -> Any:
-    """Copies, for something that may update them."""
-    return tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), inputs)
 
 
 def at_precision(model: Model, backend: Backend, precision: str) -> Model:
@@ -109,7 +105,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 @torch.no_grad()
 def export(model: Model) -> ExportedProgram:
-    inputs, shapes = fresh(model.inputs[0]), model.dynamic_shapes
+    inputs, shapes = cloned(model.inputs[0]), model.dynamic_shapes
     return torch.export.export(model.module, inputs, dynamic_shapes=shapes, strict=model.recipe.strict)
 
 
@@ -160,7 +156,7 @@ def _run_eagerly(eager: torch.nn.Module, calls: Sequence[Any]) -> tuple[Results,
     """With the positions of the inputs, and the names of the state, that the calls update."""
     state = dict([*eager.named_parameters(), *eager.named_buffers()])
     versions = {name: tensor._version for name, tensor in state.items()}
-    given = [fresh(inputs) for inputs in calls]
+    given = [cloned(inputs) for inputs in calls]
     before = [getattr(value, "_version", None) for value in tree_leaves(given[0])]
     outputs = [call_module(eager, inputs) for inputs in given]
     after = [getattr(value, "_version", None) for value in tree_leaves(given[0])]
@@ -176,7 +172,7 @@ def _in_pieces(model: Model, backend: Backend, precision: str, seed: int) -> tup
     if model.recipe.quantizes:
         # A user's own quantization may name submodules or calibrate on whole inputs, so it is its graph that is cut.
         with backend.with_settings(model.settings, model.recipe):
-            graph = backend.quantized_graph(model.module, fresh(model.inputs[0]), model.dynamic_shapes, precision)
+            graph = backend.quantized_graph(model.module, cloned(model.inputs[0]), model.dynamic_shapes, precision)
         model = dataclasses.replace(model, module=graph)
     whole = export(dataclasses.replace(model, dynamic_shapes=None)).module(check_guards=False)
     torch.manual_seed(seed)

@@ -11,13 +11,14 @@ from torch.utils._pytree import tree_leaves
 
 from edge_cts.backends.base import GraphCannotRun
 from edge_cts.conformance.case import Model
-from edge_cts.conformance.harness.preparation import Prepared, call_module, fresh, updated_values
+from edge_cts.conformance.harness.preparation import Prepared, call_module, updated_values
 from edge_cts.reference.arithmetic import Arithmetic
 from edge_cts.reference.judging import quantizer
 from edge_cts.reference.judging.expected import Expectation, Results, Value
 from edge_cts.reference.judging.faults import Fault, FaultKind
 from edge_cts.reference.judging.rules import expect_quantized
 from edge_cts.reference.precision import MODEL_FLOOR_DB, Precision
+from edge_cts.reference.programs.running import cloned
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def run_quantized(module: GraphModule, model: Model, updated: list[int], arithme
     state = dict([*module.named_parameters(), *module.named_buffers()])
     before = {name: (tensor._version, tensor.detach().clone()) for name, tensor in state.items()}
     try:
-        results = [[*call_module(module, given), *updated_values(given, updated)] for given in fresh(model.inputs)]
+        results = [[*call_module(module, given), *updated_values(given, updated)] for given in cloned(model.inputs)]
     except MemoryError:
         raise
     except Exception as error:

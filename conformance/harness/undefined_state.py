@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from edge_cts.conformance.case import Model, copy_of
-from edge_cts.conformance.harness.preparation import call_module, fresh
+from edge_cts.conformance.harness.preparation import call_module
 from edge_cts.reference.judging.faults import Fault, FaultKind
+from edge_cts.reference.programs.running import cloned
 
 _LEFTOVER = torch.finfo(torch.float16).max  # it gets through a weak mask, and not through a sound one
 
@@ -35,4 +36,4 @@ def _outputs(model: Model, spoilt: Sequence[str]) -> list[np.ndarray]:
         else:
             buffer.copy_(~buffer if buffer.dtype == torch.bool else buffer + 1)
     torch.manual_seed(0)
-    return [value.array for inputs in fresh(model.inputs) for value in call_module(module, inputs)]
+    return [value.array for inputs in cloned(model.inputs) for value in call_module(module, inputs)]

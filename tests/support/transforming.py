@@ -6,15 +6,15 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves
 
-from edge_cts.conformance.harness.preparation import fresh
 from edge_cts.reference import transforms
 from edge_cts.reference.programs.queries import operators
+from edge_cts.reference.programs.running import cloned
 from edge_cts.reference.transforms.nodes import aten, calls, mark_folded, operand
 from edge_cts.reference.transforms.rewriting import transformation
 
 
 def export(model):
-    return torch.export.export(model.module, fresh(model.inputs[0]), dynamic_shapes=model.dynamic_shapes)
+    return torch.export.export(model.module, cloned(model.inputs[0]), dynamic_shapes=model.dynamic_shapes)
 
 
 def names(program):
@@ -25,7 +25,7 @@ def assert_like_eager(program, model):
     """Call after call, so that state counts."""
     eager, transformed = copy.deepcopy(model.module), copy.deepcopy(program.module(check_guards=False))
     for inputs in model.inputs:
-        wanted, got = (tree_leaves(module(*fresh(inputs))) for module in (eager, transformed))
+        wanted, got = (tree_leaves(module(*cloned(inputs))) for module in (eager, transformed))
         torch.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-4, equal_nan=True)
 
 

@@ -14,13 +14,14 @@ from edge_cts.conformance.case import Model, copy_of
 from edge_cts.conformance.errors import UsageError, first_line
 from edge_cts.conformance.harness.evaluation.scores import Outputs, Unscorable, scores_of
 from edge_cts.conformance.harness.evaluation.tally import Tally
-from edge_cts.conformance.harness.preparation import call_module, fresh
+from edge_cts.conformance.harness.preparation import call_module
 from edge_cts.conformance.harness.sources import Address
 from edge_cts.conformance.models.data.digests import Calibrated
 from edge_cts.conformance.models.data.fitting import rows_of
 from edge_cts.conformance.task import Metric, Sample
 from edge_cts.reference.judging.expected import Results, masked
 from edge_cts.reference.judging.faults import Fault, FaultKind
+from edge_cts.reference.programs.running import cloned
 from edge_cts.reports.evaluations import Evaluation
 
 P = ParamSpec("P")
@@ -75,7 +76,7 @@ class Examiner:
     def _floats(self, sample: Sample) -> Outputs:
         module = copy_of(self._module) if self._needs_fresh_state else self._module
         try:
-            return [[value.array for value in call_module(module, fresh(call))] for call in sample.calls]
+            return [[value.array for value in call_module(module, cloned(call))] for call in sample.calls]
         except MemoryError:
             raise
         except Exception as error:
@@ -139,10 +140,10 @@ def _built_again(address: Address, seed: int) -> Model:
     if not str(address.model).lower().endswith(".py"):
         return model
     example = model.inputs[0]
-    first = [value.array for value in call_module(model.module, fresh(example))]
+    first = [value.array for value in call_module(model.module, cloned(example))]
     del model
     model = address.case().model(seed)
-    second = [value.array for value in call_module(copy_of(model.module), fresh(example))]
+    second = [value.array for value in call_module(copy_of(model.module), cloned(example))]
     if _shapes(first) != _shapes(second) or not all(map(_is_rounded, first, second)):
         raise UsageError(f"{address.model}: build() gives another model each time; load its weights, or seed them")
     return model

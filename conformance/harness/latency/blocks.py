@@ -20,9 +20,9 @@ from edge_cts.conformance.harness.latency.process_state import (
     settle_allocator,
 )
 from edge_cts.conformance.harness.pipeline import Lowered
-from edge_cts.conformance.harness.preparation import fresh
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.reference.judging.expected import Array, Value
+from edge_cts.reference.programs.running import cloned
 
 Calls = Sequence[Sequence[Any]]
 Load = Callable[[], Callable[..., Any]]
@@ -55,7 +55,7 @@ def time_block(load: Load, calls: Calls, request: BlockRequest, checked: bool = 
     """Load, make every call once, warm up, and then time the calls in turn, checking what each gives."""
     clock = time.perf_counter
     settle_allocator()
-    _padding, given = heap_padding(), fresh(calls)
+    _padding, given = heap_padding(), cloned(calls)
     memory = MemoryWatch()
     stages.enter(Stage.LOAD)
     start = clock()
@@ -67,7 +67,7 @@ def time_block(load: Load, calls: Calls, request: BlockRequest, checked: bool = 
         warm_at = (start := clock()) + request.warmup_seconds
         outputs = program(*given[0])
         first_call = clock() - start
-        first_pass = [fresh(tree_leaves(outputs))] + [fresh(tree_leaves(program(*inputs))) for inputs in given[1:]]
+        first_pass = [cloned(tree_leaves(outputs))] + [cloned(tree_leaves(program(*inputs))) for inputs in given[1:]]
         peak_bytes = memory.peak_bytes()
         results = [_values([*outputs, *tree_leaves(inputs)]) for outputs, inputs in zip(first_pass, given, strict=True)]
         watch = _OutputWatch(first_pass, given, request.updates_inputs)
@@ -79,7 +79,7 @@ def time_block(load: Load, calls: Calls, request: BlockRequest, checked: bool = 
                     program = None  # never two in memory
                     program = load()
                 for call in range(len(calls)) if request.reload else request.timed:
-                    inputs = fresh(calls[call]) if request.updates_inputs else given[call]
+                    inputs = cloned(calls[call]) if request.updates_inputs else given[call]
                     start = clock()
                     outputs = program(*inputs)
                     seconds = clock() - start
@@ -139,7 +139,7 @@ class _OutputWatch:
 
     def __init__(self, outputs: Calls, inputs: Calls, with_inputs: bool) -> None:
         self._with_inputs = with_inputs
-        self._first = [fresh(self._watched(*call)) for call in zip(outputs, inputs, strict=True)]
+        self._first = [cloned(self._watched(*call)) for call in zip(outputs, inputs, strict=True)]
         self._furthest: dict[int, tuple[float, list[Value]]] = {}
 
     def see(self, call: int, outputs: Any, inputs: Sequence[Any]) -> None:

@@ -10,7 +10,7 @@ from edge_cts.backends.targets.blocks import BlockRequest
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.latency.blocks import using_threads
 from edge_cts.conformance.harness.pipeline import Lowered
-from edge_cts.conformance.harness.preparation import fresh
+from edge_cts.reference.programs.running import cloned
 from edge_cts.reports.timings import OperatorTime
 
 _KERNEL = "native_call_"
@@ -30,7 +30,7 @@ def record_on_host(spec: BackendSpec, lowered: Lowered, threads: int, passes: in
     with using_threads(adapter(spec).set_threads, threads):
         program = LoadedProgram(lowered.program, trace=True)
         for inputs in lowered.calls * passes:
-            program(*fresh(inputs))
+            program(*cloned(inputs))
         return program.etdump()
 
 
