@@ -20,19 +20,22 @@ def unit_roundoff(dtype: torch.dtype) -> float:
 class Arithmetic:
     working: torch.dtype = torch.float32
     allowances: frozenset[Allowance] = frozenset()
+    keeps_float64: bool = False  # every other precision asks for less than the model declares
 
     @classmethod
     def at(cls, precision: Precision, allowances: frozenset[Allowance]) -> "Arithmetic":
         narrow = precision.quantized and Allowance.FP16_FLOATS in allowances
-        return cls(torch.float16 if narrow else float_type(precision), allowances)
+        return cls(torch.float16 if narrow else float_type(precision), allowances, precision.keeps_float32)
 
     def storage(self, declared: torch.dtype) -> torch.dtype:
         """The format in which a value of the declared dtype may be held: the coarser of the two."""
+        if declared == torch.float64 and self.keeps_float64:
+            return declared
         return max(declared, self.working, key=unit_roundoff)
 
     def accumulator(self, storage: torch.dtype) -> torch.dtype:
         narrow = storage == torch.float16 and Allowance.FP16_ACCUMULATION in self.allowances
-        return storage if narrow else torch.float32
+        return storage if narrow or storage == torch.float64 else torch.float32
 
     def underflow(self, storage: torch.dtype) -> float:
         """The absolute error that a result near zero may have."""

@@ -1,8 +1,8 @@
 """What makes the members of the ensemble differ from the exact run, one node at a time."""
 
 import zlib
-from collections.abc import Sequence
-from functools import lru_cache, partial
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,20 +21,39 @@ from edge_cts.reference.programs.queries import is_mutating, is_quantization, na
 # A step, a comparison or a kink is tried this many times as far out, on both sides, so that no near tie is missed.
 _PUSH = 4
 _STARTS = 2**15
+_ENDS = np.array([(_STARTS, 2)] * MEMBERS)
+_SMALL = 2**12  # Up to so many elements, it is the number of steps that takes the time.
 
 
 class Noise:
     """Seeded by a node's results, so that it is the same whatever else is in the graph."""
 
     def __init__(self, node: Node, results: Sequence[Tensor]) -> None:
+        self.node, self.results = node, results
+
+    @cached_property
+    def generator(self) -> np.random.Generator:
+        node, results = self.node, self.results
         sample = [float(each.flatten()[:: each.numel() // 16 + 1].abs().nan_to_num(0, 0).sum()) for each in results]
         key = [name_of(node), *(each.shape for each in results), *(f"{each:.3g}" for each in sample)]
-        self.generator = np.random.default_rng(zlib.crc32(str(key).encode()))
+        return np.random.default_rng(zlib.crc32(str(key).encode()))
 
     def like(self, tensor: Tensor) -> Tensor:
         """A stretch of one long sequence, which costs nothing to draw. It may not be changed."""
-        count, start = tensor.numel(), int(self.generator.integers(_STARTS))
-        return _sequence((count + _STARTS).bit_length())[start : start + count].view(tensor.shape)
+        return _stretch(int(self.generator.integers(_STARTS)), tensor)
+
+    def starts_and_signs(self) -> tuple[list[int], list[int]]:
+        """For each member, where its stretch starts, and which way it leans."""
+        starts, sides = self.generator.integers(_ENDS).T.tolist()
+        return starts, [2 * side - 1 for side in sides]
+
+
+def _stretch(start: int, tensor: Tensor) -> Tensor:
+    return _sequence_for(tensor)[start : start + tensor.numel()].view(tensor.shape)
+
+
+def _sequence_for(tensor: Tensor) -> Tensor:
+    return _sequence((tensor.numel() + _STARTS).bit_length())
 
 
 @lru_cache(maxsize=8)
@@ -93,20 +112,37 @@ def add_rounding(result: Values, rounding: Rounding, arguments: Arguments, noise
         if not (is_float(exact) and exact.numel()):
             continue
         size, common = rounding.of_result(arguments, exact)
+        if (unit := quantized.truncation(rounding.node, arguments, exact)) is not None:
+            size = torch.maximum(size, unit / 12**0.5)
         sizes.append(size)
         if (spared := rounding.spares(exact)) is not None:
             size = size.masked_fill(spared, 0.0)
         # A kernel that truncates, or whose polynomial is a little low, errs the same way everywhere.
         bias = size * exact.sgn().nan_to_num_(0)
+        if unit is not None:  # On average half a unit is lost, whatever the sign, so later sums do not cancel it.
+            bias += unit / 2 / common
         size = size * (1 + 1j) if exact.is_complex() else size
-        for number, member in enumerate(result.leaves(position)[1:], 1):
-            moved = torch.addcmul(member, size, noise.like(exact))
-            moved.add_(bias, alpha=common * noise.generator.choice((-1, 1)))
-            if is_mutating(rounding.node):
+        members, in_place = result.leaves(position)[1:], is_mutating(rounding.node)
+        all_moved = _moved(members, size, bias, common, noise)
+        for number, (member, moved) in enumerate(zip(members, all_moved, strict=True), 1):
+            if in_place:
                 member.copy_(moved)
             else:  # It may be the exact run's own tensor, or an operand that a composite operator has handed back.
                 result.runs[number] = _with_leaf(result.runs[number], member, moved)
     return sizes[0]
+
+
+def _moved(members: list[Tensor], size: Tensor, bias: Tensor, common: float, noise: Noise) -> Iterable[Tensor]:
+    first, (starts, signs) = members[0], noise.starts_and_signs()
+    if first.numel() > _SMALL or first.is_complex() or not first.is_contiguous():
+        return (
+            torch.addcmul(member, size, _stretch(start, first)).add_(bias, alpha=common * sign)
+            for member, start, sign in zip(members, starts, signs, strict=True)
+        )
+    stretches = _sequence_for(first).unfold(0, first.numel(), 1)[starts].view(MEMBERS, *first.shape)
+    leanings = torch.tensor(signs, dtype=torch.float64).view(MEMBERS, *[1] * first.dim())
+    stacked = torch.stack(members).addcmul_(size, stretches).addcmul_(bias, leanings, value=common)
+    return list(torch.ops.aten.unbind_copy.int(stacked))
 
 
 def add_steps(
@@ -133,4 +169,4 @@ def _uncertain_floats(node: Node, values: Environment) -> list[Node]:
 
 
 def _with_leaf(tree: Any, old: Tensor, new: Tensor) -> Any:
-    return tree_map_only(Tensor, lambda leaf: new if leaf is old else leaf, tree)
+    return new if tree is old else tree_map_only(Tensor, lambda leaf: new if leaf is old else leaf, tree)

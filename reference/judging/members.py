@@ -1,7 +1,9 @@
 """One value in every run of the ensemble, and calling a node on such values."""
 
+import cmath
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from edge_cts.reference.judging import structure
 from edge_cts.reference.judging.expected import OracleDisagrees
-from edge_cts.reference.judging.oracle import evaluate, widened
+from edge_cts.reference.judging.oracle import ValueOf, evaluator, widened
 
 MEMBERS = 8
 
@@ -34,14 +36,18 @@ class Values:
 
     @property
     def is_certain(self) -> bool:
-        exact = tree_leaves(self.exact)
-        return all(all(map(_same, exact, tree_leaves(member))) for member in self.runs[1:])
+        exact = leaves_of(self.exact)
+        return all(all(map(_same, exact, leaves_of(member))) for member in self.runs[1:])
 
     def leaves(self, position: int = 0) -> list[Any]:
-        return [tree_leaves(run)[position] for run in self.runs]
+        return [leaves_of(run)[position] for run in self.runs]
 
 
 Environment = Mapping[Node, Values]
+
+
+def leaves_of(result: Any) -> list[Any]:
+    return [result] if isinstance(result, Tensor) else tree_leaves(result)
 
 
 def spread(runs: Sequence[Tensor]) -> Tensor:
@@ -66,16 +72,22 @@ def rerun_with(node: Node, values: Environment, position: int, replaced: Mapping
         value = replaced[source] if source in replaced else values[source].exact
         return tree_map_only(Tensor, torch.clone, value) if source in updated else value
 
-    result: Tensor = tree_leaves(call(node, value_of))[position]
+    result: Tensor = tree_leaves(caller(node)(value_of))[position]
     return result
 
 
-def call(node: Node, value_of: Callable[[Node], Any]) -> Any:
-    if node.op == "call_function":
-        try:
-            return evaluate(node, value_of)
-        except NotImplementedError as error:
-            raise OracleDisagrees(f"PyTorch cannot run {node.target} in float64: {error}") from error
+def caller(node: Node) -> Callable[[ValueOf], Any]:
+    return partial(_call_function, node, evaluator(node)) if node.op == "call_function" else partial(_call_other, node)
+
+
+def _call_function(node: Node, evaluate: Callable[[ValueOf], Any], value_of: ValueOf) -> Any:
+    try:
+        return evaluate(value_of)
+    except NotImplementedError as error:
+        raise OracleDisagrees(f"PyTorch cannot run {node.target} in float64: {error}") from error
+
+
+def _call_other(node: Node, value_of: ValueOf) -> Any:
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), value_of)
     if node.op == "call_method":
         return getattr(args[0], str(node.target))(*args[1:], **kwargs)
@@ -88,4 +100,7 @@ def call(node: Node, value_of: Callable[[Node], Any]) -> Any:
 def _same(exact: Any, member: Any) -> bool:
     if not isinstance(exact, Tensor):
         return bool(exact == member) or exact != exact
-    return exact is member or torch.equal(exact, member) or bool(((exact == member) | (exact != exact)).all())
+    if exact is member or torch.equal(exact, member):
+        return True
+    may_hold_nan = is_float(exact) and cmath.isnan(exact.sum().item())
+    return may_hold_nan and bool(((exact == member) | (exact != exact)).all())

@@ -47,8 +47,9 @@ STEPS = _names("""
     ceil copysign floor floor_divide fmod frac hardshrink heaviside remainder round sign threshold trunc
 """)
 
-# Their integer result points at a value along `dim`; equal values make other answers right.
+# Their integer result points at a value along `dim`; equal values may make other answers right.
 CHOOSES_INDEX = _names("argmax argmin argsort kthvalue max median min sort topk")
+TAKES_FIRST_TIE = _names("argmax argmin max min")
 POOLS_WITH_INDICES = MappingProxyType(
     {"max_pool2d_with_indices": 2, "max_pool3d_with_indices": 3, "adaptive_max_pool2d": 2, "adaptive_max_pool1d": 1}
 )
@@ -98,6 +99,9 @@ CONTRACTIONS = _names("""
     addbmm addmv bilinear cdist einsum gru gru_cell inner lstm lstm_cell rnn_relu rnn_tanh scaled_dot_product_attention
     tensordot _native_multi_head_attention _transformer_encoder_layer_fwd
 """)
+
+# They mix the neighbours of a coordinate that they work out themselves.
+INTERPOLATIONS = _names("upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d")
 
 # Backends fuse these into the operator before them.
 ACTIVATIONS = _names("clamp hardtanh relu relu6")

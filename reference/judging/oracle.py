@@ -11,13 +11,15 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Node
+from torch.fx import Node, map_arg
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from edge_cts.reference.arithmetic import unit_roundoff
 from edge_cts.reference.programs.queries import arguments_of, base_name, declared_dtype, is_mutating
 from edge_cts.reference.programs.running import arguments, as_declared, as_function, cloned
 from edge_cts.reference.programs.state import state_of
+
+ValueOf = Callable[[Node], Any]
 
 _CASTS = {"to", "_to_copy", "type_as"}
 # `x == 0.1` compares with the nearest float32 to 0.1, and nan_to_num's default is the dtype's largest value.
@@ -68,19 +70,24 @@ def in_float64() -> Iterator[None]:
 
 def evaluate(node: Node, value_of: Callable[[Node], Any]) -> Any:
     """One call of a function or an operator, on wide values. Call it inside `in_float64`."""
+    return evaluator(node)(value_of)
+
+
+def evaluator(node: Node) -> Callable[[ValueOf], Any]:
+    """For a node that is evaluated many times."""
     target: Any = node.target
-    op = str(target)
+    op, args = str(target), node.args
     if op == "aten._assert_tensor_metadata.default":
-        return None
+        return lambda value_of: None
     if not isinstance(target, torch._ops.OperatorBase) or target is torch.ops.higher_order.cond:
-        return as_declared(node, value_of)
+        return partial(as_declared, node)
     if isinstance(target, torch._ops.OpOverload) and _needs_declared_dtype(node):
-        return _at_declared_dtype(node, target, value_of)
-    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), value_of)
+        return partial(_at_declared_dtype, node, target)
     if base_name(op) == "rms_norm" and (len(args) < 4 or args[3] is None):
         args = (*(*args, None)[:3], torch.finfo(torch.promote_types(declared_dtype(node), torch.float32)).eps)
     args = tuple(wide(each) if isinstance(each, torch.dtype) else each for each in args)
-    return target(*args, **{name: wide(e) if isinstance(e, torch.dtype) else e for name, e in kwargs.items()})
+    kwargs = {name: wide(each) if isinstance(each, torch.dtype) else each for name, each in node.kwargs.items()}
+    return lambda value_of: target(*map_arg(args, value_of), **map_arg(kwargs, value_of))
 
 
 def _rounded(dtype: torch.dtype, node: Node, value_of: Callable[[Node], Any]) -> Any:
@@ -94,13 +101,13 @@ def _rounded(dtype: torch.dtype, node: Node, value_of: Callable[[Node], Any]) ->
 
 def _at_declared_dtype(node: Node, target: Any, value_of: Callable[[Node], Any]) -> Any:
     narrowed = {each: _narrowed(each, value_of(each)) for each in node.all_input_nodes}
-    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), narrowed.__getitem__)
+    args, kwargs = map_arg((node.args, node.kwargs), narrowed.__getitem__)
     with _default_dtype(torch.float32):
         result = target(*args, **kwargs)
     written = [each.name for each in target._schema.arguments if each.alias_info and each.alias_info.is_write]
     for name in written:
-        torch.fx.map_arg(arguments_of(node)[name], lambda each: value_of(each).copy_(narrowed[each]))
-    return tree_map_only(torch.Tensor, widened, result)
+        map_arg(arguments_of(node)[name], lambda each: value_of(each).copy_(narrowed[each]))
+    return widened(result) if isinstance(result, torch.Tensor) else tree_map_only(torch.Tensor, widened, result)
 
 
 def _narrowed(source: Node, value: Any) -> Any:

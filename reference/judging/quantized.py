@@ -1,5 +1,6 @@
 """The rules for quantize and dequantize nodes. A backend is held against the graph that has them."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,8 @@ from edge_cts.reference.judging import operators
 from edge_cts.reference.judging.expected import Origin
 from edge_cts.reference.judging.limits import Limits
 from edge_cts.reference.judging.oracle import evaluate
-from edge_cts.reference.judging.structure import ancestors, computes, is_exact, only_moves
+from edge_cts.reference.judging.single_op import Arguments
+from edge_cts.reference.judging.structure import ancestors, computes, is_exact, only_moves, quantized_source
 from edge_cts.reference.programs.queries import (
     arguments_of,
     is_dequantize,
@@ -32,6 +34,7 @@ _INTEGER_STEPS, _INTEGER_NOISE = (1, 2), (0.2, 0.5)
 _APPROXIMATED_STEPS, _APPROXIMATED_NOISE = (3, 32), (0.5, 5.0)
 _DYNAMIC_NOISE = 0.3  # a kernel may choose a scale for each row where the graph has one for all
 _INTEGER_KERNELS = operators.SUMS_OF_PRODUCTS | operators.AVERAGES | {"add", "sub", "mul"}
+_STATIC = "dequantize_per_tensor", "dequantize_per_channel"
 _WEIGHT_STEPS = 0.03  # over the number of levels: kernels keep the scales of channels in fixed point
 
 
@@ -61,6 +64,12 @@ def ends_quantized(node: Node) -> bool:
     return any(map(quantizes, node.users))
 
 
+def narrows_again(dequantize: Node) -> bool:
+    """Whether it reads 16-bit integers that were quantized once more, to fewer. A kernel does that to a weight too."""
+    source = quantized_source(dequantize)
+    return source is not None and is_dequantize(source) and levels_of(source) > 256 >= levels_of(dequantize)
+
+
 def weight_error(node: Node) -> float:
     """The relative error of a sum that comes from how a kernel holds the scales of its quantized weights."""
     errors = [0.0]
@@ -72,8 +81,43 @@ def weight_error(node: Node) -> float:
     return max(errors)
 
 
+def truncation(node: Node, arguments: Arguments, result: Tensor) -> Tensor | None:
+    """The unit that a kernel with a 16-bit operand may cut its sum down to, however small that sum is.
+
+    Hardware multiplies bytes, and keeps only whole products of the top ones. A pool keeps its input's steps.
+    """
+    name = name_of(node)
+    pools = "avg_pool" in name
+    if not (pools or name in operators.SUMS_OF_PRODUCTS - {"sum", "cumsum"}) or not ends_quantized(node):
+        return None
+    operands = {key: each for key, each in arguments_of(node).items() if isinstance(each, Node)}
+    factors = list(operands)[1:] if "beta" in arguments else list(operands)[:2]
+    if not all(name_of(operands[key]) in _STATIC and not is_dynamic(operands[key]) for key in factors):
+        return None
+    levels = [levels_of(operands[key]) for key in factors]
+    if not 2**8 < max(levels) <= 2**16:
+        return None
+    steps = [_step_behind(operands[key], arguments[key], result, of_weight=key == "weight") for key in factors]
+    low_bytes = 1.0 if pools else math.prod(max(each / 2**8, 1) for each in levels)
+    return torch.full_like(result, low_bytes) * math.prod(steps)
+
+
+def _step_behind(dequantize: Node, operand: Tensor, result: Tensor, of_weight: bool) -> Tensor | float:
+    """The scale of an operand, for each element of the result. A channel's largest value uses all its range."""
+    given = arguments_of(dequantize)
+    if isinstance(given.get("scale"), float):
+        return float(given["scale"])
+    rows = operand.movedim(given["axis"], 0).reshape(operand.shape[given["axis"]], -1) if "axis" in given else operand
+    steps: Tensor = torch.atleast_1d(rows.abs().amax(-1)) / (levels_of(dequantize) // 2)
+    spatial = operand.dim() - 2
+    if not of_weight or "axis" not in given or spatial < 0 or result.shape[-spatial - 1] % len(steps):
+        return steps.max()
+    # The groups of a transposed convolution share their scales.
+    return steps.repeat(result.shape[-spatial - 1] // len(steps)).view(-1, *[1] * spatial)
+
+
 class Activation:
-    """A dequantize node whose value depends on the inputs. `unrounded` is what was quantized, if that is known."""
+    """A dequantize node whose value the backend works out. `unrounded` is what was quantized, if that is known."""
 
     def __init__(self, node: Node, value_of: Callable[[Node], Any], unrounded: Tensor | None) -> None:
         self.node, self.unrounded = node, unrounded
@@ -115,19 +159,30 @@ class Activation:
         near_tie = self._residual(value) >= 0.5 - 256 * unit_roundoff(arithmetic.working)
         return 0.5 * self.step * near_tie
 
-    def limits(self, number: int, value: Tensor, inherited: Tensor) -> Limits:
+    def limits(self, number: int, value: Tensor, inherited: Tensor, arithmetic: Arithmetic) -> Limits:
         """For a lone operator. `inherited` is how far its result moves before it is rounded."""
+        if self.wide and not self.in_integers:  # It need be no more exact than the floats that the backend has.
+            inherited = torch.maximum(inherited, unit_roundoff(arithmetic.working) * value.abs())
+        clamped = self._clamped(value)  # What a backend only moves, or runs in float, it need not clamp.
         steps = (_INTEGER_STEPS if self.in_integers else _APPROXIMATED_STEPS)[self.wide]
         # Half a step more absorbs the rounding of the scale; errors come in whole steps.
-        bound = (steps + 0.5) * self.step + 8 * inherited
+        bound = (steps + 0.5) * self.step + 8 * inherited + clamped
         offset = OFFSET_STEPS * float(self.step.max()) if steps == 1 else None
         origin = Origin(f"{steps} quantization steps", tuple(value.shape), SLOPE, offset, quantized=True)
         if steps > 1:
-            return Limits.of(number, origin, bound, steps / 2 * self.step + 2 * inherited)
+            # An addition rescales each zero point in fixed point, so all its results may be off alike.
+            share = 1 if any(name_of(maker) in ("add", "sub") for maker in self.makers) else 1 / 2
+            return Limits.of(number, origin, bound, share * steps * self.step + 2 * inherited + clamped)
         # Rounding the other way is cheap beside a tie, and costly in the middle of a step.
         residual = self._residual(value)
         scale = (residual + PRE_ROUNDING_STEPS) / (1 - residual) * self.step + 2 * inherited
-        return Limits.of(number, origin, bound, scale)
+        return Limits.of(number, origin, bound, scale + clamped)
+
+    def _clamped(self, value: Tensor) -> Tensor | float:
+        """How far each element was out of range."""
+        if self.unrounded is None or self.unrounded.shape != value.shape or not self.range:
+            return 0.0
+        return (self.unrounded - self.unrounded.clamp(*self.range)).abs().nan_to_num(0, 0, 0)
 
     def _residual(self, value: Tensor) -> Tensor:
         """In steps, how far each element was rounded. One that was clamped was not."""

@@ -60,7 +60,8 @@ class Rounding:
             return share * bound + underflow / 2, 1 / 4
         size = finite(result.abs()).clamp(min=1.0 if "log" in name else 0.0)
         roundings = 6 if name in operators.SOFTMAXES else 3
-        return (roundings * u + self._summing(arguments, result)) * size + underflow / 2, 1 / 4
+        size = (roundings * u + self._summing(arguments, result)) * size + underflow / 2
+        return size + self._misplacing(arguments, result) if name in operators.INTERPOLATIONS else size, 1 / 4
 
     def spares(self, result: Tensor) -> Tensor | None:
         """The elements that take no rounding. A mask is built from whole numbers, as in (1 - keep) * lowest."""
@@ -68,6 +69,21 @@ class Rounding:
             return None
         held = torch.where(result.abs() > torch.finfo(self.storage).max, result.float(), result.to(self.storage))
         return (result == result.round()) & (result == held)
+
+    def _misplacing(self, arguments: Arguments, result: Tensor) -> Tensor:
+        """A coordinate is rounded to float32, which moves the result by that much of the image's slope."""
+        (name, image), *_ = arguments.items()
+        image, corners = finite(image.double()), bool(arguments["align_corners"])
+        moved = torch.zeros_like(image)
+        for axis in range(2, image.dim()):
+            before, after = image.shape[axis] - corners, result.shape[axis] - corners
+            if image.shape[axis] > 1 and after and not math.log2(before / after).is_integer():
+                steps = image.diff(dim=axis).abs().movedim(axis, -1)
+                slopes = torch.maximum(*(torch.nn.functional.pad(steps, side) for side in ((0, 1), (1, 0))))
+                moved += (slopes * torch.arange(1, image.shape[axis] + 1)).movedim(-1, axis)
+        operator: Any = self.node.target
+        spread: Tensor = operator(*(arguments | {name: moved}).values()).abs()
+        return min(unit_roundoff(self.storage), unit_roundoff(torch.float32)) / 2 * spread
 
     def _summing(self, arguments: Arguments, result: Tensor) -> float:
         terms = _longest_sum(name_of(self.node), arguments, result)

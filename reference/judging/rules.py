@@ -68,7 +68,7 @@ class _Evidence:
     program: ExportedProgram | None = None
 
     def expectation(self) -> Expectation:
-        ensemble, calls = Ensemble(self.module, self.held, self.arithmetic), []
+        ensemble, calls = Ensemble(self.module, self.held, self.arithmetic, len(self.calls)), []
         placeholders = [node for node in self.module.graph.find_nodes(op="placeholder") if node.name not in self.held]
         updated = [placeholders[position] for position in self.updated]
         for call, inputs in enumerate(self.calls):

@@ -20,6 +20,7 @@ SUM_ELEMENT_FACTOR = 12
 # Winograd's transforms multiply rounding errors. These allow F(4x4, 3x3) in float32, and F(2x2, 3x3) in any format.
 _WINOGRAD_WIDE, _WINOGRAD_NARROW = 64, 3
 _WINOGRAD_REACH = 5  # how far apart two inputs of one tile can be
+_BLOCK = 2**16  # A large weight is copied so many elements at a time, which stay in the processor's cache.
 
 
 def ulps_of(name: str, storage: torch.dtype) -> int:
@@ -141,6 +142,10 @@ class SumOfProducts:
         dense = all(step == 1 for each in spacings for step in ([each] if isinstance(each, int) else each))
         return dense and 1 < max(self.arguments["weight"].shape[2:]) <= 7
 
+    def _has_large_weight(self) -> bool:
+        _, weight, bias = self.arguments.values()
+        return weight.dim() == 2 and weight.numel() > _BLOCK and (bias is None or bias.shape == weight.shape[:1])
+
     def _run_on(self, change: Callable[[Tensor], Tensor]) -> Tensor:
         """`change` is given copies."""
 
@@ -151,6 +156,12 @@ class SumOfProducts:
                 return change(torch.tensor(argument, dtype=torch.float64)).item()
             return None if name == "dtype" else argument
 
+        if self.op is torch.ops.aten.linear.default and self._has_large_weight():
+            x, weight, bias = self.arguments.values()
+            x, rows = changed("input", x), max(_BLOCK // weight.shape[1], 1)
+            blocks = [slice(start, start + rows) for start in range(0, len(weight), rows)]
+            operands = ((weight[block], None if bias is None else bias[block]) for block in blocks)
+            return torch.cat([self.op(x, changed("weight", w), changed("bias", b)) for w, b in operands], -1)
         result: Tensor = self.op(**{name: changed(name, given) for name, given in self.arguments.items()})
         return result
 

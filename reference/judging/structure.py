@@ -82,6 +82,11 @@ def chooses_index(node: Node) -> bool:
     return chooses and (name.startswith("arg") or isinstance(node.meta.get("val"), tuple | list))
 
 
+def first_tie_wins(node: Node) -> bool:
+    """Of an operator that chooses an index: whether PyTorch documents which of equal values it takes."""
+    return name_of(node) in operators.TAKES_FIRST_TIE or bool(arguments_of(node).get("stable"))
+
+
 def quantized_source(node: Node) -> Node | None:
     """For a dequantize node that follows a quantize node: the float value that went in."""
     if not is_dequantize(node):

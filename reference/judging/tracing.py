@@ -78,6 +78,8 @@ class Tracer:
             and not any(v.random for v in map(values.get, limits) if v)
         ):
             source = node.all_input_nodes[0]
+            if not limits and structure.first_tie_wins(node) and not values[source].exact.isnan().any():
+                return [None] * len(results)
             radii = _CHOICE_FACTOR * limits[source].scale if limits else torch.zeros(values[source].exact.shape)
             chosen = _chosen(node, values[source].exact, radii, rerun[-1]({}))
             ranked = (
@@ -104,7 +106,7 @@ class Tracer:
             if isinstance(before, Limits) and ran.activation.was_on_grid(value):
                 return before
             if ran.activation.is_lone:
-                return ran.activation.limits(number, value, spread(values[source].runs))
+                return ran.activation.limits(number, value, spread(values[source].runs), self.arithmetic)
         if ran.certain_operands and ran.arguments and ran.rounding.has_own_rule and not quantized.weight_error(node):
             if total := ran.rounding.sum(ran.arguments, value):
                 return total.limits(number)
