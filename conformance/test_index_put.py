@@ -133,6 +133,7 @@ def _decline_unless(done: bool, shortfall: str, context: Context) -> None:
 
 
 def _lowered(model: Model, expected: Expectation, context: Context) -> tuple[Program, list[Graph]]:
+    context.decline_beyond_limits(model)
     context.note([SUBJECT])
     with context.under_test(), capture_graphs() as graphs:
         try:

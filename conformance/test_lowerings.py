@@ -2,6 +2,7 @@
 
 Graphs are interpreted, so no kernel runs. One that cannot be interpreted proves nothing, and is `invalid`.
 `reference` is a function from a program to one graph. `builders` is the adapter's whole flow up to the library.
+At a quantized precision, both are given the adapter's quantize/dequantize graph, and are held to that.
 `--lowering` takes a function like the first, or an adapter with builders of its own.
 """
 
@@ -21,6 +22,7 @@ from edge_cts.conformance.diagnosis.lowerings import (
     builders_of,
     capture,
     examine,
+    program_to_lower,
     reference_listing,
 )
 from edge_cts.conformance.harness.checks.context import Context
@@ -48,18 +50,20 @@ def test_emitted_graph_computes_the_case(case: Case, lowering: Any, context: Con
 
 def _assert_function(case: Case, lowering: Any, builders: BuilderInspector, context: Context) -> None:
     prepared = prepare(case, context.backend, context.precision, context.seed)
-    graph = graph_from(lambda: lowering(prepared.exported, builders.op_set), prepared.ops, context)
+    program, expectation = program_to_lower(prepared, context.backend, context.precision)
+    graph = graph_from(lambda: lowering(program, builders.op_set), prepared.ops, context)
     try:
-        results = results_of(graph, builders.library, prepared.model.inputs, prepared.expectation)
+        results = results_of(graph, builders.library, prepared.model.inputs, expectation)
     except NotInterpretable as error:
         context.conclude(Verdict.INVALID, f"the graph cannot be checked: {error}")
     except (InvalidGraph, ValueError) as error:
         context.conclude(Verdict.WRONG_RESULT, f"the emitted graph is invalid: {error}\nEmitted:\n{graph}")
-    faults = judge(prepared.expectation, results).faults
+    faults = judge(expectation, results).faults
     context.fail_if(faults and f"{faults[0]}\nEmitted:\n{graph}")
 
 
 def _assert_builders(case: Case, backend: Backend, context: Context) -> None:
+    context.decline_beyond_limits(context.model(case))
     try:
         captured = capture(case, backend, context.precision, context.seed)
     except BuilderRaised as error:

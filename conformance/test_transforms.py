@@ -1,11 +1,13 @@
 """A pass keeps the results of the graph that it is given. No kernel is involved: graphs are interpreted.
 
-Each pass is one row in suites/transforms/, with its cases and, if it has one, its reference.
+Each pass is one row in suites/transforms/, with its cases, and its reference or invariant.
 """
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import torch
 from parameterized import parameterized
@@ -14,17 +16,20 @@ from torch.export import ExportedProgram
 from edge_cts.backends.inspection.pass_inspector import passes_of
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.diagnosis.passes import PassStep, installed_passes, trace_passes
-from edge_cts.conformance.diagnosis.rewrites import Rewrite, by_function, in_lowering, spelled_out
+from edge_cts.conformance.diagnosis.rewrites import Rewrite, by_function, in_lowering, on_the_real_graphs, spelled_out
 from edge_cts.conformance.errors import first_line
 from edge_cts.conformance.harness.checks.context import Context
 from edge_cts.conformance.harness.checks.rules import check
+from edge_cts.conformance.harness.preparation import at_precision
 from edge_cts.conformance.suites.transforms import (
     CASES,
     COVERAGE_ROWS,
     INSTALLED,
     PIPELINE_ROWS,
+    PIPELINES,
     REFERENCE_ROWS,
     REFERENCES,
+    SHARED_ROWS,
 )
 from edge_cts.conformance.suites.transforms.progress import layout_copies
 from edge_cts.conformance.suites.transforms.rows import PassCase, Pipeline, Reference
@@ -80,38 +85,51 @@ def test_a_transformation_keeps_results_and_makes_progress(case: PassCase, passe
 @check(implementations={"pipeline": INSTALLED}, takes_yours=False)
 def test_a_pass_of_a_real_pipeline_keeps_results(case: PassCase, _: Any, context: Context) -> None:
     """The pass is watched as the adapter lowers. It gets credit only where it was seen at work."""
-    name, backend, should_fire = case.real.name, context.backend, case.expects == "fires"
+    _watch(context, case, case.real.name)
 
-    def seen_enough(steps: Sequence[PassStep]) -> bool:
-        if steps[-1].status != "same":
-            return not steps[-1].error_after  # then only the rest of the lowering can tell whose fault that is
-        return not case.real.runs_again and (steps[-1].fired or not should_fire)
 
-    with passes_of(backend).flow(case.flow, backend, name):
-        trace = trace_passes(case.case, backend, context.precision, context.seed, until=seen_enough, only=name)
-    fired = any(step.fired for step in trace.passes)
-    context.metrics["fired"] = float(fired)
+@parameterized.expand(SHARED_ROWS)
+@check("--transforms")
+def test_a_transformation_does_the_work_of_the_real_pass(case: PassCase, passes: Any, context: Context) -> None:
+    """The reference, or yours, gets the graphs that the real pass gets as the adapter lowers the pass's own case."""
+    name, reference, inspector = case.real.name, case.real.reference, passes_of(context.backend)
+    assert reference
+    with context.under_test():
+        implementation = _entry(passes, name)
+    context.decline_if(implementation is None and f"there is no {name} to check")
+    if isinstance(implementation, type):
+        with inspector.replacing(name, implementation):
+            return _watch(context, case, implementation.__name__)
 
-    for step in trace.passes:
-        context.fail_if(step.status == "raised" and f"{name} raised {step.detail}", Verdict.LOWERING_ERROR)
-        context.fail_if(step.status == "changed" and f"{name} changed the result: {step.detail}")
-    breaks_the_graph = any(step.leaves_error(trace.error) for step in trace.undetermined)
-    context.fail_if(breaks_the_graph and f"{name} left a graph that raises {trace.error}", Verdict.LOWERING_ERROR)
-    context.invalid_if(trace.undetermined and f"undetermined: {trace.undetermined[0].detail}")
-    context.invalid_if(trace.error and f"the lowering ended before {name} was done: {trace.error}")
-    ran = trace.passes and (trace.passes[-1].in_delegate or not case.real.runs_again)
-    context.decline_if(not ran and f"{name} did not run: nothing was delegated, or there is no such pass")
-    context.decline_if(should_fire and not fired and f"{name} left the graph as it was")
+    model = at_precision(context.model(case.case), context.backend, context.precision)
+    with _reaching_the_pass(context, case):
+        rewrites = on_the_real_graphs(context, implementation, name, model, case.real.runs_again)
+    context.decline_if(not rewrites and f"{name} did not run: nothing was delegated, or there is no such pass")
+    done = 0
+    for rewrite in rewrites:
+        try:
+            before, after = rewrite.before, rewrite.after()
+        except Exception as error:
+            context.conclude(Verdict.WRONG_RESULT, f"the transformed graph does not run: {first_line(error)}")
+        _assert_same_graph(context, before, after, rewrite.calls, exact_quantization=False)
+        done += reference.work_left(before) - reference.work_left(after)
+    context.metrics["sites"] = float(done)
+    context.decline_if(
+        case.expects == "fires" and case.sites and done < 1 and f"transformed nothing, where {name} does"
+    )
 
 
 @parameterized.expand(COVERAGE_ROWS)
 @check(implementations={"pipeline": INSTALLED}, takes_yours=False)
 def test_every_installed_pass_has_cases(pipeline: Pipeline, _: Any, context: Context) -> None:
-    """One that should make it fire, and one just outside what it is for."""
+    """One that should make it fire, or the evidence that none can, and one just outside what it is for."""
     with context.under_test():
         installed = installed_passes(context.backend, pipeline.name, context.seed)
     context.metrics["passes"] = float(len(installed))
     folders = {id.rpartition("/")[0] for id in CASES}
+    folders |= {
+        f"passes/{each.name}/{real.name}/fires" for each in PIPELINES for real in each.passes if real.unreachable
+    }
     uncovered = [
         name
         for owner, name in installed
@@ -120,14 +138,66 @@ def test_every_installed_pass_has_cases(pipeline: Pipeline, _: Any, context: Con
     context.decline_if(uncovered and f"uncovered passes: {', '.join(uncovered)}")
 
 
-def _assert_same_graph(context: Context, before: ExportedProgram, after: ExportedProgram, calls: Any) -> None:
+def _reaching_the_pass(context: Context, case: PassCase) -> AbstractContextManager[Any]:
+    context.decline_beyond_limits(context.model(case.case))
+    if not case.script:
+        return passes_of(context.backend).flow(case.flow, context.backend, case.real.name)
+    from edge_cts.conformance.suites.transforms import scripts
+
+    script = getattr(scripts, case.script)
+    return mock.patch.object(context.backend, "lower", lambda module, inputs, shapes, _: script(module, inputs, shapes))
+
+
+def _watch(context: Context, case: PassCase, name: str) -> None:
+    real, backend, should_fire = case.real, context.backend, case.expects == "fires"
+
+    def seen_enough(steps: Sequence[PassStep]) -> bool:
+        if steps[-1].status != "same":
+            return not steps[-1].error_after  # then only the rest of the lowering can tell whose fault that is
+        at_work = steps[-1].needed if real.invariant else steps[-1].fired
+        return bool(steps[-1].violation) or (not real.runs_again and (at_work or not should_fire))
+
+    with _reaching_the_pass(context, case):
+        trace = trace_passes(
+            case.case,
+            backend,
+            context.precision,
+            context.seed,
+            seen_enough,
+            name,
+            real.invariant,
+            compared=not real.by_invariant_alone,
+            to_executorch=case.to_executorch,
+        )
+    fired = any(step.fired for step in trace.passes)
+    context.metrics["fired"] = float(fired)
+
+    for step in trace.passes:
+        context.fail_if(step.status == "raised" and f"{name} raised {step.detail}", Verdict.LOWERING_ERROR)
+        context.fail_if(step.status == "changed" and f"{name} changed the result: {step.detail}")
+        context.fail_if(step.violation and f"{name} broke its invariant: {step.violation}")
+    breaks_the_graph = any(step.leaves_error(trace.error) for step in trace.undetermined)
+    context.fail_if(breaks_the_graph and f"{name} left a graph that raises {trace.error}", Verdict.LOWERING_ERROR)
+    context.invalid_if(trace.undetermined and f"undetermined: {trace.undetermined[0].detail}")
+    context.invalid_if(trace.error and f"the lowering ended before {name} was done: {trace.error}")
+    ran = trace.passes and (trace.passes[-1].in_delegate or not real.runs_again)
+    context.decline_if(not ran and f"{name} did not run: nothing was delegated, or there is no such pass")
+    context.decline_if(should_fire and not fired and f"{name} left the graph as it was")
+    context.invalid_if(real.unreachable and fired and f"{name} fired, though its row says that nothing can reach it")
+    idle_would_do = should_fire and real.invariant and not any(step.needed for step in trace.passes)
+    context.invalid_if(idle_would_do and f"the invariant of {name} would hold had it done nothing")
+
+
+def _assert_same_graph(
+    context: Context, before: ExportedProgram, after: ExportedProgram, calls: Any, exact_quantization: bool = True
+) -> None:
+    """A reference's own cases can each be transformed exactly, so there quantizing elsewhere is no excuse."""
     expected = Behaviour(before, calls)
     try:
         got = Behaviour(after, calls)
     except RuntimeError as error:  # on another size of a dynamic dimension
         context.conclude(Verdict.WRONG_RESULT, f"the transformed graph does not run: {first_line(error)}")
-    # Each case can be transformed exactly, so quantizing elsewhere is no excuse.
-    context.assert_same(expected, got, own_memory=True, updated_state=True, exact_quantization=True)
+    context.assert_same(expected, got, own_memory=True, updated_state=True, exact_quantization=exact_quantization)
 
 
 def _assert_as_exact_as_the_operator(
@@ -160,6 +230,7 @@ def _entry(passes: Any, name: str) -> Any:
 def _in_place_of_the_real_pass(
     context: Context, case: PassCase, reference: Reference, pass_class: type, program: ExportedProgram, model: Model
 ) -> list[Rewrite]:
+    context.decline_beyond_limits(model)
     passes, name = passes_of(context.backend), case.real.name
     with passes.replacing(name, pass_class), passes.flow(case.flow, context.backend, name):
         rewrites = in_lowering(context, pass_class, model, case.at, case.in_delegate)

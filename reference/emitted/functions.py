@@ -67,6 +67,12 @@ def matmul(a: Array, b: Array) -> Array:
     return np.asarray(a @ b)
 
 
+def hadamard_matrix(size: int) -> Array:
+    """Sylvester's, made orthonormal. `size` is a power of 2."""
+    signs = [[(-1) ** (row & column).bit_count() for column in range(size)] for row in range(size)]
+    return np.asarray(np.array(signs) / np.sqrt(size))
+
+
 def concatenate(parts: Sequence[Array], axis: int) -> Array:
     require(all(0 <= axis < part.ndim for part in parts), f"axis {axis} is out of range")
     others = {part.shape[:axis] + part.shape[axis + 1 :] for part in parts}

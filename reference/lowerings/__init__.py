@@ -11,7 +11,16 @@ from torch.export import ExportedProgram
 
 from edge_cts.reference.emitted.errors import Refused
 from edge_cts.reference.emitted.graph import Graph
-from edge_cts.reference.lowerings import convolution, elementwise, linear, movement, pooling, softmax
+from edge_cts.reference.lowerings import (
+    convolution,
+    elementwise,
+    linear,
+    movement,
+    normalization,
+    pooling,
+    quantization,
+    softmax,
+)
 from edge_cts.reference.lowerings.driver import lower_with
 from edge_cts.reference.lowerings.op_set import OpSet
 from edge_cts.reference.lowerings.site import Lowering, short_name
@@ -22,7 +31,7 @@ __all__ = ["OpSet", "Refused", "lower", "rule_for"]
 _LIBRARIES = sorted(path.parent.name for path in Path(__file__).parents[1].glob("*/lowering.py"))
 _RULES = {
     name: rule
-    for module in (convolution, elementwise, linear, movement, pooling, softmax)
+    for module in (convolution, elementwise, linear, movement, normalization, pooling, quantization, softmax)
     for rule, names in module.RULES.items()
     for name in names.split()
 }
@@ -30,7 +39,7 @@ _RULES = {
 
 def rule_for(op: str) -> Lowering | None:
     """The rule for an operator such as aten.permute_copy.default."""
-    return _RULES.get(short_name(op)) if op.startswith("aten.") else None
+    return _RULES.get(short_name(op)) if op.startswith(("aten.", "quantized_decomposed.", "torchao.")) else None
 
 
 def lower(program: ExportedProgram, op_set: str | type[OpSet]) -> Graph:

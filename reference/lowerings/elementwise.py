@@ -1,11 +1,9 @@
 """Elementwise operators. An argument that the library's op lacks becomes further ops, and is never dropped."""
 
-from math import inf, pi, sqrt
-
-import numpy as np
+from math import inf, isnan, pi, sqrt
 
 from edge_cts.reference.emitted.errors import Refused
-from edge_cts.reference.emitted.graph import Array, Tensor
+from edge_cts.reference.emitted.graph import Tensor
 from edge_cts.reference.lowerings.op_set import OpSet
 from edge_cts.reference.lowerings.site import Lowering, Site
 
@@ -33,12 +31,14 @@ def clamp(ops: OpSet, site: Site) -> Tensor:
         raised = ops.apply("maximum", site.x, low) if low else site.x
         return ops.apply("minimum", raised, high) if high else raised
     low, high = -inf if low is None else float(low), inf if high is None else float(high)
-    return ops.clamp(site.x, min(low, high), high)
+    if isnan(low) or isnan(high):
+        raise Refused("a limit is NaN")
+    return ops.confine(site.x, min(low, high), high)
 
 
 def gelu(ops: OpSet, site: Site) -> Tensor:
     """The libraries' op is the exact one. The approximation is x (1 + tanh(u)) / 2, which is x sigmoid(2u)."""
-    x = site.x
+    x = ops.widened(site.x)
     if site["approximate"] != "tanh":
         return ops.apply("gelu", x)
     twice = 2 * sqrt(2 / pi)
@@ -48,26 +48,28 @@ def gelu(ops: OpSet, site: Site) -> Tensor:
 
 def elu(ops: OpSet, site: Site) -> Tensor:
     """scale x above 0, and scale alpha (exp(input_scale x) - 1) below. The libraries' op has only alpha."""
-    if site.op == "selu":
-        return ops.scale(ops.elu(site.x, _SELU_ALPHA), _SELU_SCALE)
-    inner = site["input_scale"]
+    given = (site[name] for name in ("alpha", "scale", "input_scale"))
+    alpha, scale, inner = (_SELU_ALPHA, _SELU_SCALE, 1) if site.op == "selu" else given
     if not inner > 0:
         raise Refused("its input_scale is not positive")
-    return ops.scale(ops.elu(ops.scale(site.x, inner), float(site["alpha"] * inner)), site["scale"] / inner)
+    x = ops.scale(site.x if scale == inner == 1 else ops.widened(site.x), inner)
+    return ops.scale(ops.in_any_order(lambda stored: ops.elu(stored, float(alpha * inner)), x), scale / inner)
 
 
 def prelu(ops: OpSet, site: Site) -> Tensor:
     """Slopes go along axis 1 at any rank, where the libraries would broadcast them along the last."""
     if site.op == "leaky_relu":
         return ops.apply("prelu", site.x, site["negative_slope"])
-    return ops.apply("prelu", site.x, _by_channel(site.constant("weight"), site.x))
+    return ops.apply("prelu", site.x, by_channel(ops, site["weight"], site.x))
 
 
-def square(ops: OpSet, site: Site) -> Tensor:
-    """Of all powers, only the second."""
-    if site.op == "pow" and site["exponent"] != 2:
-        raise Refused("its exponent is not 2")
-    return ops.apply("mul", site.x, site.x)
+def power(ops: OpSet, site: Site) -> Tensor:
+    """The second and the third, as products."""
+    x, exponent = site.x, site["exponent"] if site.op == "pow" else 2
+    if exponent not in (2, 3):
+        raise Refused("its exponent is not 2 or 3")
+    squared = ops.apply("mul", x, x)
+    return squared if exponent == 2 else ops.apply("mul", squared, x)
 
 
 def silu(ops: OpSet, site: Site) -> Tensor:
@@ -77,25 +79,17 @@ def silu(ops: OpSet, site: Site) -> Tensor:
 
 def hardsigmoid(ops: OpSet, site: Site) -> Tensor:
     """x / 6 + 1 / 2, between 0 and 1."""
-    return ops.clamp(ops.apply("add", ops.scale(site.x, 1 / 6), 0.5), 0.0, 1.0)
+    return ops.confine(ops.apply("add", ops.scale(ops.widened(site.x), 1 / 6), 0.5), 0.0, 1.0)
 
 
-def batch_norm(ops: OpSet, site: Site) -> Tensor:
-    """With running statistics: (x - mean) weight / sqrt(var + eps) + bias along axis 1, with the model's own eps.
-
-    The mean is subtracted first, and also where there is no weight or bias.
-    """
-    if site["training"]:
-        raise Refused("it uses the statistics of the batch")
-    factor = 1 / np.sqrt(site.constant("running_var").astype(np.float64) + site["eps"])
-    factor = factor * site.constant("weight") if site["weight"] else factor
-    centred = ops.apply("sub", site.x, _by_channel(site.constant("running_mean"), site.x))
-    scaled = ops.scale(centred, _by_channel(factor, site.x))
-    return ops.apply("add", scaled, _by_channel(site.constant("bias"), site.x)) if site["bias"] else scaled
+def cast(ops: OpSet, site: Site) -> Tensor:
+    """Between the library's types. The order in memory is a matter only at the graph's inputs and outputs."""
+    return ops.cast(site.x, str(site.node.meta["val"].dtype).removeprefix("torch."))
 
 
-def _by_channel(values: Array, x: Tensor) -> Array:
-    return values.reshape(-1, *[1] * (len(x.shape) - 2))
+def by_channel(ops: OpSet, values: Tensor, x: Tensor) -> Tensor:
+    """A vector, so that it broadcasts along axis 1 of `x`."""
+    return ops.reshape(values, (*values.shape, *[1] * (len(x.shape) - 2)))
 
 
 RULES: dict[Lowering, str] = {
@@ -105,8 +99,8 @@ RULES: dict[Lowering, str] = {
     gelu: "gelu",
     elu: "elu selu",
     prelu: "prelu leaky_relu",
-    square: "pow square",
+    power: "pow square",
     silu: "silu",
     hardsigmoid: "hardsigmoid",
-    batch_norm: "batch_norm native_batch_norm_legit_no_training",
+    cast: "to",
 }

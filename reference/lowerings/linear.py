@@ -7,6 +7,7 @@ import numpy as np
 from edge_cts.reference.emitted.graph import Tensor
 from edge_cts.reference.lowerings.op_set import OpSet
 from edge_cts.reference.lowerings.site import Lowering, Site
+from edge_cts.reference.lowerings.sizes import broadcast
 
 
 def linear(ops: OpSet, site: Site) -> Tensor:
@@ -29,7 +30,7 @@ def matmul(ops: OpSet, site: Site) -> Tensor:
         matrix = ops.reshape(b, (b.shape[0], prod(b.shape[1:])))
         return _affine(ops, site, a, ops.transpose(matrix, (1, 0)), None)
     a = ops.reshape(a, (1, *a.shape)[-max(len(a.shape), 2) :])
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = broadcast([a.shape[:-2], b.shape[:-2]])
 
     def batched(x: Tensor) -> Tensor:
         whole = x if prod(x.shape[:-2]) == prod(batch) else ops.apply("mul", x, np.ones((*batch, 1, 1)))
@@ -40,14 +41,13 @@ def matmul(ops: OpSet, site: Site) -> Tensor:
 
 def _affine(ops: OpSet, site: Site, x: Tensor, weights: Tensor, bias: Tensor | None, factor: float = 1) -> Tensor:
     """A layer takes constant weights, and a bias of one constant for each column. Any other bias is added after."""
-    rows = ops.reshape(x, (prod(x.shape[:-1]), x.shape[-1]))
     if weights.data is None:
-        columns = ops.transpose(weights, (1, 0))
-        product = ops.matmul(ops.reshape(rows, (1, *rows.shape)), ops.reshape(columns, (1, *columns.shape)))
+        columns, rows = ops.transpose(weights, (1, 0)), ops.reshape(x, (1, prod(x.shape[:-1]), x.shape[-1]))
+        product = ops.matmul(rows, ops.reshape(columns, (1, *columns.shape)))
     elif bias and bias.data is not None and bias.shape == weights.shape[:1] and factor == 1:
-        return ops.fully_connected(rows, weights, bias)
+        return ops.fully_connected(x, weights, bias)
     else:
-        product = ops.fully_connected(rows, weights, None)
+        product = ops.fully_connected(x, weights, None)
     product = ops.scale(ops.reshape(product, site.shapes[0]), factor)
     return ops.apply("add", product, bias) if bias else product
 

@@ -1,6 +1,9 @@
 """Operators that only move data. Their results are exact."""
 
 from itertools import accumulate, pairwise
+from math import prod
+
+import numpy as np
 
 from edge_cts.reference.emitted.errors import Refused
 from edge_cts.reference.emitted.graph import Tensor
@@ -15,6 +18,15 @@ def reshape(ops: OpSet, site: Site) -> Tensor:
     return site.x
 
 
+def expand(ops: OpSet, site: Site) -> Tensor:
+    """Times ones, along the axes that grow."""
+    x, shape = site.x, site.shapes[0]
+    if prod(shape) == prod(x.shape):
+        return x
+    given = (1,) * (len(shape) - len(x.shape)) + x.shape
+    return ops.apply("mul", x, np.ones([1 if a == b else int(b) for a, b in zip(given, shape, strict=True)]))
+
+
 def permute(ops: OpSet, site: Site) -> Tensor:
     """Axes may count from the end. A scalar stays as it is."""
     order = list(range(len(site.x.shape)))
@@ -27,6 +39,8 @@ def permute(ops: OpSet, site: Site) -> Tensor:
 
 def narrow(ops: OpSet, site: Site) -> Tensor:
     """As in Python, a slice's ends count from the end if they are negative, and are then clamped to the axis."""
+    if site.shapes[0] == site.x.shape:
+        return site.x
     indices = range(site.x.shape[site.axis()])
     if site.op == "select":
         return ops.slice(site.x, site.axis(), indices[site["index"] :][:1])
@@ -57,12 +71,14 @@ def pad(ops: OpSet, site: Site) -> Tensor:
     amounts = [*zip(given[::2], given[1::2], strict=True), *[(0, 0)] * len(x.shape)][: len(x.shape)][::-1]
     x = ops.pad(x, [(max(before, 0), max(after, 0)) for before, after in amounts], site["value"] or 0)
     for axis, (before, after) in enumerate(amounts):
-        x = ops.slice(x, axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
+        if min(before, after) < 0:
+            x = ops.slice(x, axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
     return x
 
 
 RULES: dict[Lowering, str] = {
     reshape: "view reshape unsafe_view flatten unflatten squeeze unsqueeze clone contiguous alias detach dropout",
+    expand: "expand",
     permute: "permute transpose t",
     narrow: "slice select",
     split: "split split_with_sizes chunk unbind",

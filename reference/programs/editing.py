@@ -92,7 +92,7 @@ def assemble(
     )
     if like is None:
         return _Unverified(root, graph, signature, dict(state_dict), {}, [], constants=dict(constants))
-    return ExportedProgram(
+    return (_Unverified if isinstance(like, _Unverified) else ExportedProgram)(
         root=root,
         graph=graph,
         graph_signature=signature,

@@ -15,6 +15,7 @@ class DataType(ElementType):
     UINT_64 = ("uint64", False)
     FLOAT_16 = ("float16", False)
     FLOAT_32 = ("float32", False)
+    SFIXED_POINT_4 = ("int8", True, "4 bits")
     SFIXED_POINT_8 = ("int8", True)
     SFIXED_POINT_16 = ("int16", True)
     SFIXED_POINT_32 = ("int32", True)

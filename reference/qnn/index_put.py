@@ -26,9 +26,10 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_cts.reference.emitted.graph import Shape, Tensor
-from edge_cts.reference.qnn.builder import Builder
+from edge_cts.reference.lowerings.op_set import OpSet
 from edge_cts.reference.qnn.datatypes import DataType
 from edge_cts.reference.qnn.op_rules.indexing import REDUCE_ADD
+from edge_cts.reference.qnn.tensors import broadcast, static
 
 
 class Operand(NamedTuple):
@@ -37,7 +38,7 @@ class Operand(NamedTuple):
 
 
 def add_index_put(
-    builder: Builder, x: Tensor, indices: Sequence[Operand | None], values: Operand, accumulate: bool
+    ops: OpSet, x: Tensor, indices: Sequence[Operand | None], values: Operand, accumulate: bool
 ) -> Tensor:
     """Append the ops, and give the result. If `x` and `values` are quantized, all three share one encoding.
 
@@ -56,32 +57,32 @@ def add_index_put(
     if np.broadcast_shapes(values.shape, selection) != selection:
         raise ValueError(f"values of shape {values.shape} are larger than the selection, {selection}")
     if rows == 0:
-        return builder.copy(x)
+        return ops.copy(x)
 
     columns = []
     for axis, size in enumerate(x.shape[:depth]):
         if axis in indexed:
-            coordinates = _wrap(builder, indexed[axis].tensor, size)
+            coordinates = wrapped(ops, indexed[axis].tensor, size)
             shape = indexed[axis].shape + (1,) * len(after)
         else:
-            coordinates = builder.static("range", np.arange(size, dtype=np.int32))
+            coordinates = static(ops, np.arange(size, dtype=np.int32))
             place = whole.index(axis) + (0 if adjacent else len(block))
             shape = (size,) + (1,) * (len(grid) - place - 1)
-        columns.append(builder.broadcast(coordinates, shape, grid, then=(rows, 1)))
+        columns.append(broadcast(ops, coordinates, shape, grid, then=(rows, 1)))
 
-    table = columns[0] if depth == 1 else builder.add("Concat", columns, DataType.INT_32, (rows, depth), axis=1)
-    updates = builder.broadcast(values.tensor, values.shape, selection, then=(rows, *slice_shape))
+    table = ops.concatenate(columns, 1)
+    updates = broadcast(ops, values.tensor, values.shape, selection, then=(rows, *slice_shape))
     reduction = {"reduction": REDUCE_ADD} if accumulate else {}
-    return builder.add("ScatterNd", [x, table, updates], x.dtype, x.shape, x.encoding, **reduction)
+    return ops.add("ScatterNd", [x, table, updates], x.dtype, x.shape, x.encoding, **reduction)
 
 
-def _wrap(builder: Builder, index: Tensor, size: int) -> Tensor:
+def wrapped(ops: OpSet, index: Tensor, size: int) -> Tensor:
     """`index + size if index < 0 else index`, in int32."""
     if index.data is not None:
-        return builder.static("index", np.where(index.data < 0, index.data + size, index.data).astype(np.int32))
+        return static(ops, np.where(index.data < 0, index.data + size, index.data).astype(np.int32))
     if index.dtype is not DataType.INT_32:
-        index = builder.add("Cast", [index], DataType.INT_32, index.shape)
-    zero, length = builder.static("zero", np.zeros(1, np.int32)), builder.static("size", np.full(1, size, np.int32))
-    negative = builder.add("ElementWiseLess", [index, zero], DataType.BOOL_8, index.shape)
-    from_end = builder.add("ElementWiseAdd", [index, length], DataType.INT_32, index.shape)
-    return builder.add("ElementWiseSelect", [negative, from_end, index], DataType.INT_32, index.shape)
+        index = ops.add("Cast", [index], DataType.INT_32, index.shape)
+    zero, length = static(ops, np.zeros(1, np.int32)), static(ops, np.full(1, size, np.int32))
+    negative = ops.add("ElementWiseLess", [index, zero], DataType.BOOL_8, index.shape)
+    from_end = ops.add("ElementWiseAdd", [index, length], DataType.INT_32, index.shape)
+    return ops.add("ElementWiseSelect", [negative, from_end, index], DataType.INT_32, index.shape)

@@ -16,10 +16,9 @@ from edge_cts.reference.emitted.graph import Encoding, Graph, Tensor
 from edge_cts.reference.lowerings.driver import lower_with
 from edge_cts.reference.lowerings.movement import reshape
 from edge_cts.reference.lowerings.site import Site
-from edge_cts.reference.programs.queries import arguments_of
 from edge_cts.reference.qnn.builder import Builder, data_type
 from edge_cts.reference.qnn.datatypes import DataType
-from edge_cts.reference.qnn.index_put import Operand, add_index_put
+from edge_cts.reference.qnn.rules.indexing import put
 
 _QUANTIZE = "quantized_decomposed.quantize_per_tensor.default"
 
@@ -56,47 +55,22 @@ def _stored(builder: Builder, real: Tensor) -> Tensor | None:
 
 
 def _index_put(builder: Builder, site: Site) -> Tensor:
-    node, sources = site.node, arguments_of(site.node)
-    x, values = site.x, site["values"]
-    pairs = zip(site["indices"], sources["indices"], strict=True)
-    indices = [index and _operand(index, source) for index, source in pairs]
-    _check_operands(x, indices, values)
-
+    node, x, values = site.node, site.x, site["values"]
     stored_x, stored_values = _stored(builder, x), _stored(builder, values)
     quantized = False
     if stored_x and stored_values and all(str(user.target) == _QUANTIZE for user in node.users):
         formats = {(tensor.dtype, tensor.encoding) for tensor in (stored_x, stored_values)}
         if len(formats.union(map(_quantization, node.users))) == 1:
             x, values, quantized = stored_x, stored_values, True
-    try:
-        result = add_index_put(builder, x, indices, _operand(values, sources["values"]), site["accumulate"])
-    except ValueError as error:  # Export does not check these shapes.
-        raise Refused(f"its indices and values do not fit: {error}") from error
+    _check_range(x, site["indices"])
+    result = put(builder, site, x, values)
     return _real(builder, result) if quantized else result
 
 
-def _operand(tensor: Tensor, source: Node) -> Operand:
-    return Operand(tensor, tuple(source.meta["val"].shape))
-
-
-def _check_operands(x: Tensor, indices: list[Operand | None], values: Tensor) -> None:
-    if 0 in x.shape:
-        raise Refused("it writes to an empty tensor, and QNN has none")
-    if x.dtype is not values.dtype:
-        raise Refused(f"it writes {values.dtype.name} values into {x.dtype.name}")
-    if len(indices) > len(x.shape):
-        raise Refused(f"it has {len(indices)} indices for {len(x.shape)} axes")
-    if not any(indices):
-        raise Refused("it has no index tensor")
-    for axis, index in enumerate(indices):
-        if index is None:
-            continue
-        if index.tensor.dtype in (DataType.BOOL_8, DataType.UINT_8):
-            raise Refused(f"index {axis} is a boolean mask, so the number of writes is not known until it runs")
-        if index.tensor.dtype not in (DataType.INT_32, DataType.INT_64):
-            raise Refused(f"index {axis} is {index.tensor.dtype.name}")
-        known, size = index.tensor.data, x.shape[axis]
-        if known is not None and ((known < -size) | (known >= size)).any():
+def _check_range(x: Tensor, indices: list[Tensor | None]) -> None:
+    for axis, (index, size) in enumerate(zip(indices, x.shape, strict=False)):
+        known = index.data if index and index.dtype.storage.kind == "i" else None
+        if known is not None and size and ((known < -size) | (known >= size)).any():
             raise Refused(f"index {axis} is out of range for an axis of size {size}")
 
 

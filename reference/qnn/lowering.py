@@ -8,19 +8,28 @@ from typing import Any
 import numpy as np
 
 from edge_cts.reference.emitted.errors import Refused
-from edge_cts.reference.emitted.graph import Array, Shape, Tensor
+from edge_cts.reference.emitted.graph import AnyEncoding, Array, ElementType, Shape, Tensor
 from edge_cts.reference.emitted.windows import Window
-from edge_cts.reference.lowerings.op_set import OpSet, Reduction, slid_shape, spread_shape
+from edge_cts.reference.lowerings.op_set import Reduction, slid_shape, spread_shape
+from edge_cts.reference.lowerings.sizes import varies
 from edge_cts.reference.qnn.datatypes import DataType
+from edge_cts.reference.qnn.integers import QnnIntegers
 from edge_cts.reference.qnn.op_rules.movement import PAD_CONSTANT
+from edge_cts.reference.qnn.rules import RULES
 
 _UNPADDED = [(0, 0), (0, 0)]
 
 
-class QnnOps(OpSet):
+class QnnOps(QnnIntegers):
     name = "QNN"
     max_rank = 5  # on the HTP
-    types = MappingProxyType({"float32": DataType.FLOAT_32, "float16": DataType.FLOAT_16})
+    types = MappingProxyType(
+        {
+            **{"float32": DataType.FLOAT_32, "float16": DataType.FLOAT_16, "bool": DataType.BOOL_8},
+            **{"int32": DataType.INT_32, "int64": DataType.INT_64},
+        }
+    )
+    own_rules = RULES
     elementwise_ops = MappingProxyType(
         {
             **{name: f"ElementWise{name.title()}" for name in ("abs", "ceil", "cos", "exp", "floor", "log", "neg")},
@@ -31,8 +40,38 @@ class QnnOps(OpSet):
         }
     )
 
+    def add(
+        self,
+        op_type: str,
+        inputs: Sequence[Tensor],
+        dtype: ElementType,
+        shape: Shape,
+        encoding: AnyEncoding | None = None,
+        **params: Any,
+    ) -> Tensor:
+        result = super().add(op_type, inputs, dtype, shape, encoding, **params)
+        if not self.accepts(self.producers[result]):
+            raise Refused(f"QNN's library rejects this {op_type}")
+        return result
+
+    def checked(self, shape: Sequence[int]) -> Shape:
+        """Each limit has one reason, by which it is named as a rule of the partitioner."""
+        if any(map(varies, shape)):
+            raise Refused("its shape is dynamic")
+        if 0 in shape:
+            raise Refused("QNN has no empty tensor")
+        if len(shape) > self.max_rank:
+            raise Refused(f"QNN has no tensor of more than {self.max_rank} axes")
+        return super().checked(shape)
+
     def _name(self, stem: str) -> str:
         return super()._name(stem.removeprefix("ElementWise"))
+
+    def _cast(self, x: Tensor, dtype: ElementType) -> Tensor:
+        """The HTP's compiler cancels a cast to integers against one back, so the fraction is dropped beforehand."""
+        if (x.dtype.storage.kind, dtype.storage.kind) == ("f", "i"):
+            x = self.apply("maximum", self.apply("floor", x), self.apply("minimum", self.apply("ceil", x), 0))
+        return self.add("Cast", [x], dtype, x.shape)
 
     def _reshape(self, x: Tensor, shape: Shape) -> Tensor:
         return self.emit("Reshape", [x], shape)
@@ -46,7 +85,15 @@ class QnnOps(OpSet):
         return self.emit("StridedSlice", [x], shape, ranges=ranges)
 
     def _pad(self, x: Tensor, amounts: list[list[int]], value: float, shape: Shape) -> Tensor:
-        return self.emit("Pad", [x], shape, scheme=PAD_CONSTANT, pad_amount=amounts, pad_constant_value=value)
+        """The HTP's op may leave other data where it pads unevenly, so such borders are joined on as constants."""
+        if all(before == after for before, after in amounts):
+            value = value if x.dtype.storage.kind == "f" else int(value)
+            return self.emit("Pad", [x], shape, scheme=PAD_CONSTANT, pad_amount=amounts, pad_constant_value=value)
+        for axis, sizes in enumerate(amounts):
+            shapes = ((*x.shape[:axis], size, *x.shape[axis + 1 :]) for size in sizes)
+            before, after = ([self.constant(np.full(each, value), x)] if each[axis] else [] for each in shapes)
+            x = self.concatenate([*before, x, *after], axis)
+        return x
 
     def _concatenate(self, parts: Sequence[Tensor], axis: int, shape: Shape) -> Tensor:
         return self.emit("Concat", parts, shape, axis=axis)
@@ -65,6 +112,10 @@ class QnnOps(OpSet):
     def reduce(self, x: Tensor, axes: Sequence[int], kind: Reduction) -> Tensor:
         shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
         return self.emit(f"Reduce{kind.title()}", [x], shape, axes=list(axes), keep_dims=True)
+
+    def resize(self, x: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+        params = {"align_corners": bool(align_corners), "half_pixel_centers": not align_corners}
+        return self.emit("ResizeBilinear", [x], (x.shape[0], *size, x.shape[-1]), **params)
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         return self.emit("MatMul", [a, b], (*a.shape[:-1], b.shape[-1]))

@@ -203,10 +203,12 @@ def _reshape(op: Op, x: Array) -> list[Array]:
 
 
 def _slice(op: Op, x: Array) -> list[Array]:
+    """A size of 0 at offset 0 takes the whole axis, however long it is in this call."""
     _require_same_encoding(op)
     offsets, sizes = _per_axis(op, "offsets", x.ndim), _per_axis(op, "sizes", x.ndim)
-    if 0 in sizes:
-        raise NotInterpretable("what a size of 0 means depends on the version of XNNPACK")
+    if any(offset and not size for offset, size in zip(offsets, sizes, strict=True)):
+        raise NotInterpretable("what a size of 0 means after an offset depends on the version of XNNPACK")
+    sizes = [size or whole for size, whole in zip(sizes, x.shape, strict=True)]
     require((np.add(offsets, sizes) <= x.shape).all(), f"{sizes} from {offsets} lies outside {list(x.shape)}")
     return [x[tuple(slice(offset, offset + size) for offset, size in zip(offsets, sizes, strict=True))]]
 

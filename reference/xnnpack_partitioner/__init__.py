@@ -21,9 +21,9 @@ from dataclasses import dataclass
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from edge_cts.reference.lowerings.merging import merge
 from edge_cts.reference.programs.queries import is_getitem, is_quantization
 from edge_cts.reference.xnnpack_partitioner.claims import NO_RULE, NOT_ENABLED, Claim, Decisions, Options, Refusal
-from edge_cts.reference.xnnpack_partitioner.merging import merge
 from edge_cts.reference.xnnpack_partitioner.rules import RULES, Precision
 from edge_cts.reference.xnnpack_partitioner.site import PartitionError
 

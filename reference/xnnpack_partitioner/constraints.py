@@ -27,6 +27,12 @@ def _symbolic_dims(value: torch.Tensor) -> int:
     return sum(bool(free_symbols(size)) for size in value.shape)
 
 
+def _scales_by_the_sizes(site: Site) -> bool:
+    """XNNPACK does. So does ATen, unless it has a factor that the size has rounded."""
+    axes = zip(site.input.shape[2:], site.result.shape[2:], site["scale_factors"] or (), strict=False)
+    return site["align_corners"] or all(have * factor == want for have, want, factor in axes)
+
+
 ONLY_TENSORS = Constraint(
     "an argument is a number that is computed at run time",
     lambda s: all(isinstance(value, torch.Tensor) for value in s.tensors),
@@ -51,6 +57,7 @@ COMMON = (ONLY_TENSORS, SUPPORTED_DTYPES, ONE_DTYPE, KNOWN_SIZES, NOT_EMPTY, RAN
 
 RANK_4 = Constraint("the input does not have 4 dimensions", lambda s: s.input.dim() == 4)
 STATIC_SHAPES = Constraint("a size is dynamic", lambda s: not any(map(_symbolic_dims, s.tensors)))
+EXACT_SCALE = Constraint("its scale is not the ratio of the sizes", _scales_by_the_sizes)
 ONE_DYNAMIC_SIZE = Constraint(
     "it needs a reshape with more than one dynamic size", lambda s: _symbolic_dims(s.result) <= 1
 )
@@ -67,6 +74,14 @@ BIAS_IS_A_ROW = Constraint(
 SQUARE = Constraint("the exponent is not 2", lambda s: s["exponent"] == 2)
 EXACT_GELU = Constraint("it is the tanh approximation", lambda s: s["approximate"] == "none")
 FLOAT32 = Constraint("there is no float16 kernel", lambda s: s.input.dtype == torch.float32)
+FLOAT16 = Constraint(
+    "it is not float16, and so loses nothing by being decomposed", lambda s: s.input.dtype == torch.float16
+)
+UNSCALED_ELU = Constraint("scale or input_scale is not 1", lambda s: s["scale"] == s["input_scale"] == 1)
+NORMAL_ALPHA = Constraint(
+    "alpha is not a positive normal number of the tensor's dtype",
+    lambda s: torch.finfo(s.input.dtype).tiny <= s["alpha"] <= torch.finfo(s.input.dtype).max,
+)
 
 LAST_DIM = Constraint("it is not over the last dimension", lambda s: s["dim"] in (-1, s.input.dim() - 1))
 NOT_CHANNELS_LAST = Constraint(

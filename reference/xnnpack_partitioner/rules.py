@@ -1,7 +1,10 @@
-"""The table: a row for each operator that XNNPACK can take."""
+"""The table: a row for each operator that XNNPACK can take, in the installed release of ExecuTorch."""
 
+import importlib.metadata
 from dataclasses import dataclass
 from enum import StrEnum
+
+from packaging.version import Version
 
 from edge_cts.reference.xnnpack_partitioner import constraints as c
 from edge_cts.reference.xnnpack_partitioner.constraints import Constraint
@@ -101,7 +104,7 @@ _ROWS = (
         (c.RANK_4, c.STRIDE_WITHIN_WINDOW, c.FLOOR_MODE_IF_DYNAMIC),
         kept_whole=True,
     ),
-    Support("aten.upsample_bilinear2d.vec", FLOAT, (c.STATIC_SHAPES,), kept_whole=True),
+    Support("aten.upsample_bilinear2d.vec", FLOAT, (c.STATIC_SHAPES, c.EXACT_SCALE), kept_whole=True),
     Support("aten.mean.dim", FLOAT_OR_STATIC, (c.RANK_4, c.OVER_THE_IMAGE, c.KEEPS_DIMS, c.NO_DTYPE)),
     Support("aten.max.dim", FLOAT, (c.RANK_4, c.OVER_HEIGHT_OR_WIDTH, c.KEEPS_DIMS, c.FIRST_RESULT_ONLY)),
     Support("aten._softmax.default", FLOAT, (c.LAST_DIM, c.NOT_CHANNELS_LAST)),
@@ -128,4 +131,20 @@ _ROWS = (
     Support("torchao.choose_qparams_affine.default", DYNAMIC, kept_whole=True, companion_only=True),
 )
 
-RULES = {rule.op: rule for rule in _ROWS}
+# What a release adds, or has in the place of an earlier row.
+_SINCE = {
+    "1.6": (
+        Support("aten.elu.default", FLOAT_OR_STATIC, (c.UNSCALED_ELU, c.NORMAL_ALPHA), kept_whole=True),
+        Support("aten.gelu.default", FLOAT, (c.FLOAT32,)),
+        # PyTorch would decompose it with casts to float32 and back, which the delegate cannot take.
+        Support("aten.silu.default", FLOAT, (c.FLOAT16,), kept_whole=True),
+    ),
+}
+
+
+def rules_of(release: str) -> dict[str, Support]:
+    later = [rows for since, rows in _SINCE.items() if Version(since).release <= Version(release).release]
+    return {rule.op: rule for rows in (_ROWS, *later) for rule in rows}
+
+
+RULES = rules_of(importlib.metadata.version("executorch"))

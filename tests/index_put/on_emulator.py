@@ -13,6 +13,7 @@ from edge_cts.backends.qnn_builders import QnnBuilders
 from edge_cts.backends.qnn_capture import capture_graphs, qualcomm, source_name
 from edge_cts.conformance import test_index_put as subject
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
+from edge_cts.conformance.harness.garbage import collect_seldom
 from edge_cts.reference.qnn import lower_index_put  # noqa: F401  Named below as a vendor's function.
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
@@ -108,4 +109,5 @@ def observe():
 
 
 if __name__ == "__main__":
+    collect_seldom()
     Path(sys.argv[1]).write_text(json.dumps(observe()))

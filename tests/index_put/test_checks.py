@@ -65,7 +65,7 @@ def test_planted_fault_is_a_wrong_result(_, lower, case, symptom):
 
 def test_indices_baked_in_at_lowering_show_in_the_second_call(monkeypatch):
     first, _ = NAMED["rows"].exact(0)[0].inputs
-    monkeypatch.setattr(reference, "_wrap", lambda builder, *_: builder.static("i", first[2].int().numpy()))
+    monkeypatch.setattr(reference, "wrapped", lambda builder, *_: builder.static("i", first[2].int().numpy()))
     assert "differ in call 2" in checked("rows").detail
 
 

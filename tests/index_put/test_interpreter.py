@@ -108,8 +108,8 @@ def test_breach_is_named(_, op_type, inputs, output, params, complaint):
 
 
 def test_what_the_interpreter_lacks_is_not_called_invalid():
-    with pytest.raises(NotInterpretable, match="GridSample 'the_op'"):
-        run("GridSample", [zeros(1)], (F32, (1,)), {})
+    with pytest.raises(NotInterpretable, match="NonMaxSuppression 'the_op'"):
+        run("NonMaxSuppression", [zeros(1)], (F32, (1,)), {})
     with pytest.raises(NotInterpretable, match="AXIS_SCALE_OFFSET"):
         run("Dequantize", [given([1], Q8, OtherEncoding("AXIS_SCALE_OFFSET", {}))], (F32, (1,)), {})
 

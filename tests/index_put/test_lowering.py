@@ -156,7 +156,7 @@ DYNAMIC = {"dynamic_shapes": (({0: torch.export.Dim.DYNAMIC}, None, None),)}
         ("mask", put, (X, V[0], X[:, 0] > 9), {}, "'index_put': index 0 is a boolean mask"),
         ("other_operator", lambda *a: put(*a).relu(), (X, V, I), {}, "'relu': there is no lowering"),
         ("in_place", assign, (X, V, I), {}, "'index_put_': it works in place"),
-        ("dynamic", put, (X, V, I), DYNAMIC, "'inputs_0': its shape .* is dynamic"),
+        ("dynamic", put, (X, V, I), DYNAMIC, "'inputs_0': .* is dynamic"),
         ("float64", put, (X.double(), V.double(), I), {}, "'inputs_0': QNN has no torch.float64"),
         ("empty_target", put, (X[:, :0], V[:, :0], I), {}, "'index_put': it writes to an empty tensor"),
         ("constant_out_of_range", lambda x, v: put(x, v, FAR), (X, V), {}, "'index_put': index 0 is out of range"),

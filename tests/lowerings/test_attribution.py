@@ -30,6 +30,7 @@ def seen(everything):
         ("xnnpack", "healthy", "agrees", "None", ""),
         ("xnnpack", "tiny_scales", "agrees", "None", ""),
         ("xnnpack", "negates", "differs", "Sigmoid (aten.sigmoid.default)", "emits Sigmoid, Negate"),
+        ("xnnpack", "by_recipe", "differs", "Sigmoid (aten.sigmoid.default)", "emits Sigmoid, Negate"),
         ("xnnpack", "subtracts", "differs", "AddVisitor (aten.add.Tensor)", "emits Subtract"),
         ("xnnpack", "raises", "raised", "Sigmoid (aten.sigmoid.default)", "KeyError: 'planted'"),
         ("xnnpack", "undelegated", "undetermined", "None", "nothing was delegated"),
@@ -44,7 +45,8 @@ def seen(everything):
         ("qnn", "healthy", "agrees", "None", ""),
         ("qnn", "negates", "differs", "Sigmoid (aten.sigmoid.default)", "emits Sigmoid, ElementWiseNeg"),
         ("qnn", "raises", "raised", "Sigmoid (aten.sigmoid.default)", "KeyError: 'planted'"),
-        ("qnn", "no_reference", "undetermined", "None", "no such op"),
+        ("qnn", "no_reference", "undetermined", "None", "which way a tie goes"),
+        ("qnn", "blocks", "agrees", "None", ""),
     ],
 )
 def test_finding(seen, backend, name, status, builder, detail):
@@ -72,8 +74,15 @@ def test_weights_of_four_bits_are_read_as_xnnpack_reads_them(seen):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_references_are_of_installed_builders(seen, everything, backend):
-    assert {name for name in everything["references"] if name.startswith(backend)} <= set(seen(backend, "installed"))
+def test_each_installed_builder_has_a_reference(seen, everything, backend):
+    references, unreachable = (
+        {x for x in everything[key] if x.startswith(backend)} for key in ("references", "unreachable")
+    )
+    assert unreachable <= references == set(seen(backend, "installed"))
+
+
+def test_a_function_is_held_to_the_quantized_graph(seen):
+    assert seen("xnnpack", "quantized") == ["pass", "wrong-result"]
 
 
 def test_a_vendors_function_or_adapter_is_checked(seen):
@@ -100,3 +109,11 @@ def test_the_command_prints_both_graphs(seen):
 def test_the_command_suggests_a_case(seen):
     status, output = seen("xnnpack", "unknown_case")
     assert (status, "did you mean softmax/last" in output) == (2, True)
+
+
+def test_only_the_faulty_builders_reference_mends_it(seen):
+    assert seen("qnn", "replaced") == ["pass", "wrong-result"]
+
+
+def test_a_remedys_lines_work_in_a_plain_script_and_the_emulator_gives_no_latency(seen):
+    assert seen("qnn", "remedies") == [{"right": True, "sigmoid_on_cpu": on, "latency": None} for on in (False, True)]

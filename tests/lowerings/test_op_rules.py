@@ -27,6 +27,7 @@ A, B, ROW = draw(3, 4), draw(3, 4), draw(4)
 UNIT, P, Q = A.sigmoid(), A > 0, B > 0
 IMAGE, VOLUME, W2, W3 = draw(2, 4, 6, 4), draw(1, 4, 3, 4, 5), draw(4, 2, 3, 2), draw(4, 2, 2, 1, 2)
 INDEX = torch.tensor([[2, 0, 1, 0], [2, 1, 1, 2]], dtype=torch.int32)
+BUTTERFLY = torch.tensor([[1.0, 1], [1, -1]])
 WILD = torch.tensor([1, np.inf, -np.inf, np.nan])
 
 
@@ -146,11 +147,21 @@ QNN_RESULTS = [
         F.channel_shuffle(IMAGE.mT.transpose(1, 3).contiguous(), 2),
     ),
     ("Gather", [A, INDEX], {"axis": 1}, A[:, INDEX]),
+    ("Gather", [A, -INDEX], {}, A[-INDEX]),
     ("GatherElements", [A, INDEX], {}, A.gather(0, INDEX.long())),
     ("ScatterElements", [A, INDEX, B[:2]], {"reduction": 1}, A.scatter_add(0, INDEX.long(), B[:2])),
+    ("Resize", [NHWC], {"interpolation_mode": 1}, last(F.interpolate(IMAGE, (9, 1), mode="bilinear"))),
+    ("HadamardTransform", [A], {"scale": 2}, A @ torch.kron(BUTTERFLY, BUTTERFLY)),
+    (
+        "Stft",
+        [A.view(1, -1, 1), ROW],
+        {"frame_length": 4, "frame_step": 3},
+        torch.view_as_real(A.view(1, -1).stft(4, 3, window=ROW, center=False, return_complex=True).mT),
+    ),
 ]
 # These are in tests/index_put/test_interpreter.py.
 QNN_ELSEWHERE = {"Concat", "Convert", "Dequantize", "Quantize", "Reshape", "ScatterNd", "Tile", "Transpose"}
+QNN_ELSEWHERE |= {"GridSample", "RandomNormalLike", "RandomUniformLike"}  # and these in test_qnn_rules.py
 
 
 def window(size, stride, height, width, step=1, **others):
@@ -211,6 +222,7 @@ XNN_RESULTS = [
     ("StaticTranspose", [IMAGE], {"perm": [0, 2, 3, 1]}, NHWC),
     ("StaticReshape", [A], {"new_shape": [2, 0]}, A.reshape(2, -1)),
     ("StaticSlice", [A], {"offsets": [1, 0], "sizes": [2, 3]}, A[1:, :3]),
+    ("StaticSlice", [A], {"offsets": [0, 1], "sizes": [0, 2]}, A[:, 1:3]),
     (
         "StaticConstantPad",
         [A],
@@ -269,12 +281,15 @@ def test_every_node_type_of_the_installed_xnnpack_builders_has_a_rule():
 @pytest.mark.parametrize(
     ("library", "op_type", "inputs", "params", "like"),
     [
-        (qnn, "GridSample", [A], {}, A),
+        (qnn, "Lstm", [A], {}, A),
+        (qnn, "Resize", [NHWC], {"interpolation_mode": 0}, NHWC),
+        (qnn, "GridSample", [NHWC, torch.zeros(2, 6, 4, 2)], {"mode": 1}, NHWC),
+        (xnnpack, "StaticSlice", [A], {"offsets": [1, 0], "sizes": [0, 4]}, A),
         (qnn, "Relu", [A], {"new_in_this_release": 1}, A),
         (qnn, "ElementWiseUnary", [A], {"operation": 3}, A),
         (qnn, "ElementWiseRound", [A.round() + 0.5], {}, A),
         (qnn, "ElementWiseAnd", [INDEX, INDEX], {}, INDEX),
-        (qnn, "Gather", [A, -INDEX], {}, A),
+        (qnn, "GatherElements", [A, -INDEX], {}, A),
         (qnn, "PoolMax2d", [-NHWC.abs()], steps(2, 1, 1, filter_size=[3, 3]), NHWC),
         (xnnpack, "ScaledDotProductAttention", [A], {}, A),
         (xnnpack, "Abs", [A], {"flags": 4}, A),

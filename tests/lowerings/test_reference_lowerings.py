@@ -9,19 +9,24 @@ import torch.nn.functional as F
 from checks import checks
 
 from edge_cts.conformance.operands import Dynamic, State, W, X, case
-from edge_cts.conformance.suites.lowerings import CASES, REFERENCES, SMOKE
+from edge_cts.conformance.suites.lowerings import PRECISIONS, REFERENCES, SMOKE
+from edge_cts.conformance.suites.lowerings import ROWS as CHECKS
 from edge_cts.reference import qnn, xnnpack
-from edge_cts.reference.lowerings import Refused, lower
+from edge_cts.reference.lowerings import Refused, lower, rule_for
+from edge_cts.reference.lowerings.driver import Layouts, lower_with
+from edge_cts.reference.xnnpack.lowering import XnnpackOps
 
 IMAGE, ROWS = X(2, 4, 7, 6), X(3, 5)
-BY_NAME = {each.id: each for each in CASES}
+BY_NAME = {row.case.id: row.case for row in CHECKS}
+IN_FLOAT = [{row.case.id for row in CHECKS if (row.backend, row.precision) == each} for each in PRECISIONS.items()]
+CASES = [BY_NAME[id] for id in sorted(set.intersection(*IN_FLOAT)) if not id.startswith("outside/")]
 NEGATIVE = IMAGE.uniform(-3, -1)
 
 
 def pools(x):
     results = []
     for ceil_mode in (False, True):
-        for size, stride, padding in ((3, 2, 1), ((2, 3), (3, 2), (1, 0)), (2, 2, 1), (4, 3, 2), ([3], [1], [0])):
+        for size, stride, padding in ((3, 2, 1), ((2, 3), (2, 1), (1, 0)), (2, 2, 1), (4, 3, 2), ([3], [1], [0])):
             results.append(F.max_pool2d(x, size, stride, padding, ceil_mode=ceil_mode))
             for counted, divisor in ((True, None), (False, None), (True, 5)):
                 results.append(F.avg_pool2d(x, size, stride, padding, ceil_mode, counted, divisor))
@@ -74,6 +79,22 @@ def test_both_op_sets_compute_what_eager_does(example):
             np.testing.assert_allclose(got, np.atleast_1d(wanted.numpy()), tolerance, tolerance, strict=True)
 
 
+def test_a_runtimes_layouts_and_scalars_are_kept():
+    program, model = exported(case("laid_out", lambda x, s: (x * x, s.neg()), IMAGE.channels_last(), X()))
+    last, (x, s) = (0, 2, 3, 1), model.inputs[1]
+    graph = lower_with(program, XnnpackOps(), rule_for, Layouts({"x0": last, "x1": ()}, [last, ()]))
+    product, negated = xnnpack.interpret(graph, [x.permute(last).numpy(), s.numpy()])
+    np.testing.assert_allclose(product, (x * x).permute(last).numpy(), 1e-6, strict=True)
+    assert (negated.shape, negated) == ((), -s.numpy())
+    assert "StaticTranspose" not in [op.type for op in graph.ops]
+
+
+@pytest.mark.parametrize(("name", "weights"), [("int8/one_scale", "qcint8"), ("8da4w/by_token", "qbint4")])
+def test_a_quantized_layer_gets_integer_weights(name, weights):
+    (layer,) = (op for op in lower(exported(BY_NAME[name])[0], "xnnpack").ops if op.type == "FullyConnected")
+    assert layer.inputs[1].dtype.name == weights
+
+
 def test_nothing_stands_between_two_layers_that_want_channels_last():
     program, _ = exported(BY_NAME["convolution/shared_weight"])
     assert [op.type for op in lower(program, "qnn").ops] == ["Transpose", "Conv2d", "TransposeConv2d", "Transpose"]
@@ -84,9 +105,9 @@ def test_nothing_stands_between_two_layers_that_want_channels_last():
     [
         (case("unknown", torch.erf, ROWS), "xnnpack", "node 'erf': there is no lowering of aten.erf"),
         (case("dynamic", torch.neg, X(Dynamic("n", (2, 3, 4)))), "qnn", "is dynamic"),
-        (case("integers", torch.neg, ROWS.integers(0, 9)), "qnn", "not int64"),
+        (case("integers", torch.neg, ROWS.integers(0, 9)), "xnnpack", "not int64"),
         (case("widening", torch.softmax, ROWS, 0, torch.float16), "qnn", "changes the type"),
-        (case("rank", torch.neg, X(*[1] * 6)), "qnn", "no tensor of shape"),
+        (case("rank", torch.neg, X(*[1] * 6)), "qnn", "more than 5 axes"),
         (case("empty", lambda x: x[:0], ROWS), "xnnpack", "no tensor of shape"),
         (case("weight", F.conv2d, IMAGE, X(1, 4, 1, 1)), "xnnpack", "weight is not a constant"),
         (case("indices", F.max_pool2d, IMAGE, 2, return_indices=True), "xnnpack", "result 1"),
@@ -113,5 +134,5 @@ def test_the_reference_and_the_builders_get_the_same_cases():
     found = (checks("lowerings", "--lowering", name) for name in ("reference", "builders", "acme:lower"))
     of_reference, of_builders, of_vendor = ([check.row.id for check in each] for each in found)
     assert of_reference == of_builders == of_vendor
-    assert len(set(of_builders)) == 2 * len(CASES)
+    assert len(set(of_builders)) == len(CHECKS)
     assert set(SMOKE) <= set(BY_NAME)

@@ -12,19 +12,22 @@ import torch
 import torch.nn.functional as F
 
 from edge_cts.backends.base import Unavailable
+from edge_cts.backends.recipe import Recipe
 from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.conformance.diagnosis.kernels import name_kernel
 from edge_cts.conformance.diagnosis.lowerings import capture, examine, interpret_delegates
 from edge_cts.conformance.harness.adapters import adapter_named
+from edge_cts.conformance.harness.garbage import collect_seldom
 from edge_cts.conformance.operands import W, X, case
-from edge_cts.conformance.suites.lowerings import REFERENCES
+from edge_cts.conformance.suites.lowerings import CASES, REFERENCES, UNREACHABLE
 from edge_cts.reference.emitted.graph import Op
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 import faulty_builders as faulty
+import ways_round_qnn
 from checks import checks, outcome
 
-IMAGE = X(1, 4, 6, 6)
+IMAGE, BY_ID = X(1, 4, 6, 6), {each.id: each for each in CASES}
 SMALL = case("small", lambda x, w: (F.conv2d(x, w, padding=1) + x).sigmoid().tanh(), IMAGE, W(4, 4, 3, 3))
 
 
@@ -112,6 +115,14 @@ def four_bit_weights(by_block):
     return [[each.dtype.name for each in graph.statics], float(abs(interpreted - real.numpy()).max() / real.std())]
 
 
+def with_an_export_recipe(plain):
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.export import ExportRecipe, LoweringRecipe
+
+    recipe = Recipe(export_recipe=ExportRecipe(lowering_recipe=LoweringRecipe(partitioners=[XnnpackPartitioner()])))
+    return dataclasses.replace(plain, build=lambda rng: dataclasses.replace(plain.build(rng), recipe=recipe))
+
+
 def on_xnnpack():
     backend = adapter_named("xnnpack")
     tiny = case("tiny", F.linear, X(3, 5).normal(0, 1e-5), W(4, 5))
@@ -122,6 +133,7 @@ def on_xnnpack():
         "tiny_scales": summary(interpret_delegates(tiny, backend, "int8", 0)),
         "negates": summary(interpret_delegates(SMALL, faulty.XnnpackNegates(), "fp32", 0)),
         "subtracts": summary(interpret_delegates(SMALL, faulty.XnnpackSubtracts(), "int8", 0)),
+        "by_recipe": summary(interpret_delegates(with_an_export_recipe(SMALL), faulty.XnnpackNegates(), "fp32", 0)),
         "raises": summary(interpret_delegates(SMALL, faulty.XnnpackRaises(), "fp32", 0)),
         "undelegated": summary(interpret_delegates(case("erf", torch.erf, IMAGE), backend, "fp32", 0)),
         "portable": summary(interpret_delegates(SMALL, adapter_named("portable"), "fp32", 0)),
@@ -131,6 +143,7 @@ def on_xnnpack():
             checked("elementwise/unary", f"faulty_builders:{name}").verdict
             for name in ("negating", "XnnpackNegates", "QnnNegates")
         ],
+        "quantized": [checked("int8/linear", name).verdict for name in ("reference", "faulty_builders:without_biases")],
         "option": [
             checked("elementwise/unary", "faulty_builders:XnnpackNegatesOnRequest", backend=each).verdict
             for each in (backend, type(backend)({"negate": "yes"}))
@@ -153,16 +166,18 @@ def on_qnn():
         "healthy": summary(interpret_delegates(SMALL, backend, "16a4w", 0)),
         "negates": summary(interpret_delegates(SMALL, faulty.QnnNegates(), "fp16", 0)),
         "raises": summary(interpret_delegates(SMALL, faulty.QnnRaises(), "fp16", 0)),
-        "no_reference": summary(
-            interpret_delegates(case("cubic", F.interpolate, IMAGE, (9, 9), mode="bicubic"), backend, "fp16", 0)
-        ),
+        "no_reference": summary(interpret_delegates(case("tie", torch.round, X(4).exactly(0.5)), backend, "fp16", 0)),
+        "blocks": summary(interpret_delegates(BY_ID["16a4w/linear_in_blocks"], backend, "16a4w", 0)),
+        "replaced": ways_round_qnn.with_the_guilty_and_an_innocent_builder_replaced(),
+        "remedies": ways_round_qnn.remedies_in_plain_scripts(),
     }
 
 
 if __name__ == "__main__":
+    collect_seldom()
     report = Path(sys.argv[1])
     apply_speedups()
-    seen = {"references": list(REFERENCES), "xnnpack": on_xnnpack()}
+    seen = {"references": list(REFERENCES), "unreachable": list(UNREACHABLE), "xnnpack": on_xnnpack()}
     try:
         seen["qnn"] = on_qnn()
     except Unavailable as error:

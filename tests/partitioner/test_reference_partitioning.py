@@ -23,6 +23,7 @@ from edge_cts.reference.xnnpack_partitioner import (
     kept_from_decomposition,
     partition,
 )
+from edge_cts.reference.xnnpack_partitioner.rules import rules_of
 
 
 def export(function, *operands):
@@ -159,3 +160,11 @@ def test_generated_partitions_are_maximal_and_compute_what_eager_does(recipe, pe
     split.recompile()
     (x, y), (weight,) = program.example_inputs[0], program.state_dict.values()
     torch.testing.assert_close(list(split(weight, x, y)), forward(x, y, weight), rtol=0, atol=0)
+
+
+def test_a_release_has_the_rules_of_what_its_delegate_can_compute():
+    older, newer = rules_of("1.5.1"), rules_of("1.6.0.dev1")
+    assert {op for op in newer if newer[op] != older.get(op)} == {
+        f"aten.{op}.default" for op in ("elu", "gelu", "silu")
+    }
+    assert constraints.EXACT_GELU in older["aten.gelu.default"].constraints

@@ -12,6 +12,7 @@ from edge_cts.backends.base import Unavailable
 from edge_cts.backends.qnn import QnnBackend
 from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.conformance.diagnosis.passes import installed_passes, trace_passes
+from edge_cts.conformance.harness.garbage import collect_seldom
 
 
 def shrink_the_scale(module):
@@ -58,4 +59,5 @@ def gather():
     }
 
 
+collect_seldom()
 Path(sys.argv[1]).write_text(json.dumps(gather()))

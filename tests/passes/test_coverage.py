@@ -1,13 +1,10 @@
 import importlib.metadata
-import json
-import subprocess
-import sys
 from pathlib import Path
 from unittest import mock
 
 import pytest
 from checks import checks, outcome
-from commands import environment
+from commands import seen_by
 from executorch.backends.xnnpack import _passes
 from executorch.exir.pass_base import ExportPass
 from pass_faults import lower_the_bound, with_fault
@@ -15,24 +12,21 @@ from pass_faults import lower_the_bound, with_fault
 from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.conformance import test_transforms as subject
 from edge_cts.conformance.diagnosis.passes import PassStep, PassTrace, installed_passes
+from edge_cts.conformance.suites.transforms import PIPELINES, is_installed
 
 PAGE = Path(__file__).parents[2] / "docs" / "generated" / "pass-coverage.md"
-CHECKS = {each.row.id: each for each in checks("transforms")}
+CHECKS = {each.row.id: each for each in checks("transforms") if each.implementation == "pipeline"}
 FIRES = CHECKS["passes/xnnpack/FuseActivationPass/fires/add_hardtanh"]
 OUTSIDE = CHECKS["passes/xnnpack/FuseActivationPass/outside/div"]
 RUNS_AGAIN = CHECKS["passes/qnn/LayoutTransform/fires/repeat"]
+NOTES = CHECKS["passes/edge/DebugHandleGeneratorPass/fires/operators"]
+UNREACHABLE = CHECKS["passes/xnnpack/ConvertToUpsampleBilinear2d/outside/double"]
 UNRUNNABLE = (True, "undetermined", "", False, "RuntimeError: bad rank")
 
 
 @pytest.fixture(scope="module")
 def qnn(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("qnn")
-    script = Path(__file__).with_name("on_qnn.py")
-    subprocess.run([sys.executable, script, folder / "seen.json"], env=environment(folder), check=True)
-    seen = json.loads((folder / "seen.json").read_text())
-    if "unavailable" in seen:
-        pytest.skip(seen["unavailable"])
-    return seen
+    return seen_by(Path(__file__).with_name("on_qnn.py"), tmp_path_factory.mktemp("qnn"))
 
 
 def listed(heading):
@@ -44,8 +38,10 @@ def listed(heading):
 
 
 def assert_page_lists(backend, title, passes, builders):
-    assert listed(f"{title} passes") == {name for pipeline, name in passes if pipeline == backend}
-    assert listed("Edge passes") == {name for pipeline, name in passes if pipeline == "edge"}
+    for pipeline in PIPELINES:
+        if pipeline.name == backend or pipeline.backends:
+            rows = {real.name for real in pipeline.passes if is_installed(real)}
+            assert listed(f"{pipeline.title} passes") == rows >= {n for owner, n in passes if owner == pipeline.name}
     assert listed(f"{title} builders") == set(builders)
 
 
@@ -67,6 +63,14 @@ def test_faults_in_qnn_passes_are_attributed_and_a_healthy_lowering_is_cleared(q
 
 def test_a_transformation_is_lowered_for_the_chosen_soc(qnn):
     assert qnn["chips"] == ["pass", "SM8550"]
+
+
+def test_every_pass_that_can_be_reached_is_specified_and_has_a_case_that_applies():
+    for pipeline in PIPELINES:
+        applying = {each.real for each in pipeline.cases() if each.expects != "outside"}
+        for real in pipeline.passes:
+            specified = real.reference or real.invariant or real.specified_by
+            assert real.unreachable or (specified and real in applying), real.name
 
 
 def test_a_new_pass_shows_as_uncovered():
@@ -99,6 +103,11 @@ def test_a_new_pass_shows_as_uncovered():
         (OUTSIDE, [(True, "changed")], "", "wrong-result"),
         (OUTSIDE, [], "", "declined"),
         (OUTSIDE, [], "ValueError: elsewhere", "invalid"),
+        (NOTES, [(True, "same", "", False, "", "", True)], "", "pass"),
+        (NOTES, [(True, "same", "", False, "", "a note is missing", True)], "", "wrong-result"),
+        (NOTES, [(True, "same")], "", "invalid"),
+        (UNREACHABLE, [(False, "same")], "", "pass"),
+        (UNREACHABLE, [(True, "same")], "", "invalid"),
         (RUNS_AGAIN, [(True, "same")], "", "declined"),
         (RUNS_AGAIN, [(True, "same"), (True, "same", "", True)], "", "pass"),
     ],

@@ -17,7 +17,7 @@ from edge_cts.backends.portable import PortableBackend
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.catalogue import chains, convolutions, matrices, movement, pooling, sharing
 from edge_cts.conformance.operands import W, X, case
-from edge_cts.conformance.suites.transforms import CASES, REFERENCE_ROWS, REFERENCES
+from edge_cts.conformance.suites.transforms import CASES, REFERENCES
 from edge_cts.reference import transforms
 from edge_cts.reference.transforms.decompositions import RULES
 from edge_cts.reference.transforms.nodes import calls, name_of
@@ -29,7 +29,9 @@ def fingerprint(program):
 
 
 @pytest.mark.parametrize(
-    "check", [each for each in checks("transforms") if each.implementation == "reference"], ids=lambda each: each.row.id
+    "check",
+    [each for each in checks("transforms") if each.implementation == "reference" == each.row.case.expects],
+    ids=lambda each: each.row.id,
 )
 def test_the_reference_transforms_exactly_what_the_case_says_and_only_once(check):
     real = check.row.case.real
@@ -168,8 +170,9 @@ def test_a_transformed_program_can_be_saved_with_its_marks():
 
 def test_every_transformation_has_a_reference_and_a_case_that_it_applies_to():
     assert all(callable(pkgutil.resolve_name(name)) for name in REFERENCES.values())
-    assert {row.case.real.name for row in REFERENCE_ROWS if row.case.sites} == REFERENCES.keys()
-    labels = {row.case.real.reference.label for row in REFERENCE_ROWS if row.case.real.reference.as_operator}
+    applying = [each for each in CASES.values() if each.real.reference and each.sites and each.expects != "outside"]
+    assert {each.real.name for each in applying} == REFERENCES.keys()
+    labels = {each.real.reference.label for each in applying if each.real.reference.as_operator}
     assert labels == {f"decompose_{family}" for family in RULES}
 
 

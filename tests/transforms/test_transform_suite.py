@@ -93,7 +93,7 @@ def test_a_users_implementations_take_the_place_of_the_built_in_ones():
 
     yours = listed("vendor:PASSES")
     assert {each.implementation for each in yours} == {"vendor:PASSES"}
-    assert len({each.row.id for each in yours}) == len(yours) == len(listed()) // 2
+    assert [each.row for each in yours] == [each.row for each in listed() if each.implementation == "reference"]
 
 
 @pytest.mark.parametrize(

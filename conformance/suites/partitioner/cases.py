@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from edge_cts.conformance.harness.checks.rules import Row
 from edge_cts.conformance.operands import Dynamic, Operand, State, W, X
 from edge_cts.conformance.suites.partitioner.rows import Scheme, row
-from edge_cts.reference.xnnpack_partitioner import claims
+from edge_cts.reference.xnnpack_partitioner import RULES, claims
 from edge_cts.reference.xnnpack_partitioner import constraints as c
 
 _N, _M = Dynamic("n", (3, 2, 4)), Dynamic("m", (7, 6, 9))
@@ -22,6 +22,7 @@ _STATISTICS = (W(4), W(4).uniform(0.5, 2), W(4), W(4))
 _SHARED, _OWN = Scheme(output="shared"), Scheme()
 _DYNAMIC, _TORCHAO = Scheme("dynamic", None), Scheme("dynamic", None, by_torchao=True)
 _NORM = "native_batch_norm_legit_no_training"
+_TANH_REFUSED = c.EXACT_GELU if c.EXACT_GELU in RULES["aten.gelu.default"].constraints else None
 
 
 def _addmm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -96,7 +97,9 @@ def _every_operator() -> Iterator[Row]:
     for op in _PLAIN:
         yield _variant(f"{op}/plain", level="smoke" if op == "linear" else "standard")
         for each in _common_constraints(op):
-            yield replace(each, level="standard" if op in ("add", "gelu", "linear") else "full")
+            # An operator with constraints of its own could forget the common ones, so each is tried on one of them.
+            is_standard = op in ("add", "gelu", "linear") or each.id.endswith("/float64")
+            yield replace(each, level="standard" if is_standard else "full")
     for op in ["linear", "convolution", "add", "mul", "cat"]:
         yield _variant(f"{op}/static", at="int8")
     for op in ["sub", "clamp", "hardtanh", "relu", "mean"]:
@@ -109,6 +112,15 @@ def _every_operator() -> Iterator[Row]:
 
 def _with_saved_mean(x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor) -> Any:
     return torch.ops.aten._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, 0.1, 1e-5)[:2]
+
+
+def _conv_norm(x: Tensor, kernel: Tensor, *statistics: Any) -> Tensor:
+    return F.batch_norm(F.conv2d(x, kernel), *statistics)
+
+
+def _with_input(name: str, function: Any, *operands: Operand) -> Row:
+    """A batch norm of which one operand is not constant."""
+    return row(f"{_NORM}/{name}", function, _IMAGE, *operands, refused=c.CONSTANT_STATISTICS)
 
 
 def _updated_weight(x: Tensor, weight: Tensor) -> Tensor:
@@ -143,7 +155,7 @@ _ONE_NODE = [
     row("cumsum/no_rule", torch.cumsum, _MATRIX, 0, refused=claims.NO_RULE),
     row("pow/float_exponent", torch.pow, _MATRIX, 2.0),
     row("pow/cube", torch.pow, _MATRIX, 3, refused=c.SQUARE),
-    row("gelu/tanh", lambda x: F.gelu(x, approximate="tanh"), X(8, 8).uniform(-3, 3), refused=c.EXACT_GELU),
+    row("gelu/tanh", lambda x: F.gelu(x, approximate="tanh"), X(8, 8).uniform(-3, 3), refused=_TANH_REFUSED),
     row("softmax/last_by_number", torch.softmax, _IMAGE, 3),
     row("softmax/first_dim", torch.softmax, _MATRIX, 0, refused=c.LAST_DIM),
     row("softmax/after_conv", lambda x, w: F.conv2d(x, w).softmax(-1), _IMAGE, _KERNEL, refused=c.NOT_CHANNELS_LAST),
@@ -167,6 +179,8 @@ _ONE_NODE = [
     row(
         "max_pool2d/dynamic_ceil_mode", F.max_pool2d, X(_N, 4, 6, 6), 3, 2, 0, 1, True, refused=c.FLOOR_MODE_IF_DYNAMIC
     ),
+    row("upsample_bilinear2d/exact_factor", F.interpolate, _IMAGE, None, 1.5, "bilinear"),
+    row("upsample_bilinear2d/rounded_factor", F.interpolate, _IMAGE, None, 1.3, "bilinear", refused=c.EXACT_SCALE),
     _variant("upsample_bilinear2d/dynamic_size", lambda x: X(_N, 4, 6, 6), refused=c.STATIC_SHAPES),
     row("mean/negative_dims", lambda x: x.mean((-1, -2), keepdim=True), _IMAGE),
     row("mean/rank3", lambda x: x.mean((1, 2), keepdim=True), X(4, 6, 6), refused=c.RANK_4),
@@ -179,9 +193,13 @@ _ONE_NODE = [
     row("max/dim_dropped", lambda x: x.max(2).values, _IMAGE, refused=c.KEEPS_DIMS),
     row("max/indices", lambda x: tuple(x.max(2, keepdim=True)), _IMAGE, refused=c.FIRST_RESULT_ONLY),
     row(f"{_NORM}/rank2", F.batch_norm, X(3, 4), *_STATISTICS),
-    row(f"{_NORM}/after_conv", lambda x, w, *s: F.batch_norm(F.conv2d(x, w), *s), _IMAGE, W(4, 4, 3, 3), *_STATISTICS),
+    row(f"{_NORM}/after_conv", _conv_norm, _IMAGE, W(4, 4, 3, 3), *_STATISTICS),
     row(f"{_NORM}/rank5", F.batch_norm, X(2, 4, 2, 3, 3), *_STATISTICS, refused=c.BATCH_NORM_RANK),
     row(f"{_NORM}/mean_as_input", F.batch_norm, _IMAGE, X(4), *_STATISTICS[1:], refused=c.CONSTANT_STATISTICS),
+    _with_input("scale_as_input", F.batch_norm, *_STATISTICS[:2], X(4), W(4)),
+    _with_input("shift_as_input", F.batch_norm, *_STATISTICS[:3], X(4)),
+    _with_input("after_conv_with_scale_as_input", _conv_norm, W(4, 4, 3, 3), *_STATISTICS[:2], X(4), W(4)),
+    _with_input("after_conv_with_mean_as_input", _conv_norm, W(4, 4, 3, 3), X(4), *_STATISTICS[1:]),
     row(f"{_NORM}/saved_mean", _with_saved_mean, _IMAGE, *_STATISTICS, refused=c.FIRST_RESULT_ONLY),
     row("cat/six", lambda *xs: torch.cat(xs), *[_MATRIX] * 6),
     row("cat/same_twice", lambda x: torch.cat([x, x]), _MATRIX),
@@ -327,4 +345,25 @@ _WHOLE_GRAPHS = [
     row("abs/crossed", _crossed, _MATRIX, _MATRIX, partitions=2),
 ]
 
-ROWS = [*_every_operator(), *_ONE_NODE, *_WEIGHTED, *_WHOLE_GRAPHS]
+# Of operators that only some releases have a rule for.
+_NEWER = [
+    row("elu/plain", F.elu, _MATRIX),
+    row("elu/alpha", F.elu, _MATRIX, 0.5),
+    row("elu/float16", F.elu, _MATRIX, 0.5, at="fp16"),
+    row("elu/static", F.elu, _MATRIX, 0.5, at=_OWN),
+    row("elu/zero_alpha", F.elu, _MATRIX, 0.0, refused=c.NORMAL_ALPHA),
+    row("elu/negative_alpha", F.elu, _MATRIX, -1.0, refused=c.NORMAL_ALPHA),
+    row("elu/alpha_beyond_float16", F.elu, _MATRIX.uniform(-0.1, 1), 1e5, at="fp16", refused=c.NORMAL_ALPHA),
+    row("elu/scaled", torch.ops.aten.elu, _MATRIX, 1.0, 2.0, refused=c.UNSCALED_ELU),
+    row("elu/input_scaled", torch.ops.aten.elu, _MATRIX, 1.0, 1, 2.0, refused=c.UNSCALED_ELU),
+    row("silu/float16", F.silu, _MATRIX, at="fp16"),
+    row("silu/float32", F.silu, _MATRIX, refused=c.FLOAT16),
+]
+
+ROWS = [
+    *_every_operator(),
+    *_ONE_NODE,
+    *(each for each in _NEWER if each.case.subject in RULES),
+    *_WEIGHTED,
+    *_WHOLE_GRAPHS,
+]

@@ -16,8 +16,12 @@ from edge_cts.conformance.operands import Operand, W, X, case
 from edge_cts.conformance.suites.transforms.progress import fewer_where
 from edge_cts.conformance.suites.transforms.rows import Noted, Pass, Reference, Table
 from edge_cts.conformance.suites.transforms.shared import IMAGE, SMALL
+from edge_cts.reference.programs.queries import is_tensor
 from edge_cts.reference.transforms.decompositions import RULES, decompose
-from edge_cts.reference.transforms.nodes import arguments, calls, first_result_only
+from edge_cts.reference.transforms.nodes import arguments, calls, first_result_only, traced
+from edge_cts.reference.transforms.pool_padding import is_padded_pool, pad_before_max_pool
+from edge_cts.reference.transforms.real_stft import stft_in_reals
+from edge_cts.reference.transforms.scalars import lift_scalars, numbers_of
 
 
 def _decomposes(family: str, flow: str = "usual") -> Reference:
@@ -28,6 +32,10 @@ def _decomposes(family: str, flow: str = "usual") -> Reference:
 def _needs_decomposing(node: Node) -> bool:
     if calls(node, "add sub"):
         return bool(arguments(node)["alpha"] != 1)
+    if calls(node, "argmax argmin"):
+        return arguments(node)["dim"] is None
+    if calls(node, "arange"):
+        return traced(node).is_floating_point() and not any(isinstance(bound, float) for bound in node.args)
     return not (calls(node, "max min") and first_result_only(node))
 
 
@@ -55,16 +63,21 @@ def _without_gradients(x: Tensor) -> Tensor:
         return x.sin() * x
 
 
-def _rms_norm(x: Tensor, weight: Tensor, dim: int) -> Tensor:
-    return weight * (x * torch.rsqrt((x * x).mean(dim, keepdim=True) + 1e-3))
+def _takes_a_number(node: Node) -> bool:
+    return bool(numbers_of(node))
+
+
+def _with_numbers(x: Tensor, i: Tensor) -> list[Tensor]:
+    floats = [2 - x, 2**x, x**3, x.masked_fill(x != 0.5, -math.inf)]
+    return [*floats, i / 4, i.div(3, rounding_mode="floor"), i ^ 5]
+
+
+def _is_complex(node: Node) -> bool:
+    return is_tensor(node) and traced(node).is_complex()
 
 
 def _spectrum(x: Tensor, window: Tensor) -> Tensor:
     return torch.stft(x, 8, 4, window=window, center=False, return_complex=True)
-
-
-def _unshuffle(x: Tensor, order: tuple[int, ...]) -> Tensor:
-    return x.view(1, 2, 3, 2, 3, 2).permute(order).reshape(1, 8, 3, 3)
 
 
 BOTH = "fp16 int8"
@@ -76,9 +89,8 @@ INTEGERS, DIVISORS = SMALL.integers(-20, 20, torch.int32), _values(1, 3, -2, 2, 
 LARGE_INTEGERS = _values(2**24 + 1, -(2**30) - 1, 7, -7, dtype=torch.int32)
 ONES, TENTHS = _values(1, 2, -1), _values(0.1, 0.2, -0.1)  # each quotient rounds up to a whole number
 HEADS, QKV = X(1, 2, 3, 4), (X(1, 4, 3, 4), X(1, 4, 5, 4), X(1, 4, 5, 4))
-_HADAMARD = [[(-1) ** (row & column).bit_count() for column in range(4)] for row in range(4)]
 _MODES = ("floor", "trunc")
-attention, vector_norm = F.scaled_dot_product_attention, torch.linalg.vector_norm
+attention, vector_norm, copy = F.scaled_dot_product_attention, torch.linalg.vector_norm, torch.ops.aten.copy
 
 PASSES: Table = {
     Pass("DecomposeAcos", _decomposes("acos")): [
@@ -128,9 +140,10 @@ PASSES: Table = {
         case("outside/floor", torch.floor, WIDE),
         case("plain", torch.trunc, ANY.normal(0, 3)),
     ],
-    Pass("ConvertSquareToPow"): [
+    Pass("ConvertSquareToPow", _decomposes("square")): [
         case("fires/square", torch.square, ABOVE_ONE),
         case("outside/sqrt", torch.sqrt, ABOVE_ONE),
+        case("integers", torch.square, INTEGERS),
     ],
     Pass("DecomposeAtan2", _decomposes("atan2")): [
         Noted(case("fires/quadrants_and_axes", torch.atan2, X(6, 6).among(-2, 0, 1), X(6, 6).among(-1, 0, 3)), at=BOTH),
@@ -188,12 +201,16 @@ PASSES: Table = {
         case("outside/gelu", F.gelu, SMALL),
         case("rows", F.glu, ANY, 0),
     ],
-    Pass("LiftConstantScalarOperands"): [
+    Pass("LiftConstantScalarOperands", Reference("scalars", lift_scalars, fewer_where(_takes_a_number))): [
         Noted(
             case("fires/arithmetic", lambda x: torch.where(x > 0.25, x * 0.1, F.leaky_relu(2 - x, 0.2)), SMALL), at=BOTH
         ),
         case("fires/integers_and_a_fraction", lambda x: x >= 0.5, X(3, 4).integers(-1, 2, torch.int32)),
+        case("fires/mask_and_integer", lambda x: x * 3, SMALL.mask()),
+        case("fires/rsub_with_alpha", torch.rsub, SMALL, 2, alpha=3),
         case("outside/hardtanh", F.hardtanh, SMALL, -0.5, 0.5),
+        case("outside/beyond_halves", lambda x: x * 1e5, SMALL.uniform(0.01, 0.1).of(torch.float16)),
+        Noted(case("every_form", _with_numbers, SMALL, INTEGERS), sites=8),
     ],
     Pass("DecomposeAddmm", _decomposes("addmm")): [
         Noted(case("fires/scaled", torch.addmm, W(5), SMALL, W(4, 5), beta=0.5, alpha=2), at=BOTH),
@@ -221,11 +238,12 @@ PASSES: Table = {
         case("euclidean", F.pdist, ANY),
         case("manhattan", F.pdist, ANY, 1),
     ],
-    Pass("ConvertComplexStft", since="1.6"): [
+    Pass("ConvertComplexStft", Reference("real_stft", stft_in_reals, fewer_where(_is_complex)), since="1.6"): [
         case("fires/magnitude", lambda x, w: _spectrum(x, w).abs(), X(2, 32), W(8)),
         case("fires/power", lambda x, w: _spectrum(x, w).abs() ** 2, X(2, 32), W(8)),
         case("fires/as_real", lambda x, w: torch.view_as_real(_spectrum(x, w)), X(2, 32), W(8)),
         case("outside/real_part", lambda x, w: _spectrum(x, w).real, X(2, 32), W(8)),
+        case("power_and_magnitude", lambda x, w: (y := _spectrum(x, w).abs(), y**2), X(32), W(8)),
     ],
     Pass("DecomposeEinsum", _decomposes("einsum"), at="int8"): [
         case("fires/batched", torch.einsum, "bij,bkj->bik", X(2, 3, 4), X(2, 5, 4)),
@@ -263,10 +281,11 @@ PASSES: Table = {
         case("both_results", torch.max, ANY, 1),
         case("indices", lambda x: x.min(0, keepdim=True)[1], ANY),
     ],
-    Pass("InsertReshapeForReduceOps"): [
+    Pass("InsertReshapeForReduceOps", _decomposes("arg_extremum")): [
         Noted(case("fires/everything", torch.argmax, SMALL), at=BOTH),
         case("fires/everything_kept", torch.argmax, SMALL, keepdim=True),
         case("outside/along_an_axis", torch.argmax, SMALL, 1),
+        case("of_a_transpose", lambda x: x.t().argmin(), ANY),
     ],
     Pass("DecomposeMaxPool3d", _decomposes("max_pool3d")): [
         Noted(case("fires/cube", F.max_pool3d, X(2, 2, 4, 4, 6), 2), at=BOTH),
@@ -275,14 +294,6 @@ PASSES: Table = {
         case("geometry", F.max_pool3d, VOLUME, (2, 3, 2), (1, 2, 2), (1, 0, 1), ceil_mode=True),
         case("batch_of_one", F.max_pool3d, X(1, 2, 4, 4, 4), 2, 2),
         Noted(case("indices", F.max_pool3d, VOLUME, 2, 2, return_indices=True), sites=0),
-    ],
-    Pass("RecomposeRmsNorm"): [
-        Noted(case("fires/last_axis", _rms_norm, X(4, 4), W(4), -1), at="int8"),
-        Noted(case("outside/first_axis", _rms_norm, X(4, 4), W(4), 0), at="int8"),
-    ],
-    Pass("RecomposeHadamard", at="int8"): [
-        case("fires/linear", F.linear, SMALL, W(4, 4).exactly(_HADAMARD)),
-        case("outside/with_bias", F.linear, SMALL, W(4, 4).exactly(_HADAMARD), W(4)),
     ],
     Pass("DecomposeAsStrided", _decomposes("as_strided")): [
         Noted(case("fires/overlapping", torch.as_strided, SMALL, (3, 3), (2, 1), 1), at=BOTH),
@@ -307,9 +318,10 @@ PASSES: Table = {
         case("above", torch.diagonal, ANY, 1),
         case("axes_reversed", torch.diagonal, IMAGE, -2, -1, 1),
     ],
-    Pass("DecomposeEmpty", since="1.6"): [
-        Noted(case("fires/overwritten", lambda x: torch.empty(3, 4).copy_(x).abs(), SMALL), at=BOTH),
-        case("outside/zeros", lambda x: torch.zeros(3, 4).copy_(x).abs(), SMALL),
+    Pass("DecomposeEmpty", _decomposes("empty"), since="1.6"): [
+        Noted(case("fires/overwritten", lambda x: copy(torch.empty(3, 4), x).abs(), SMALL), at=BOTH),
+        case("outside/zeros", lambda x: copy(torch.zeros(3, 4), x).abs(), SMALL),
+        case("strided_integers", lambda x: torch.empty_strided((3, 4), (1, 3), dtype=x.dtype).copy_(x), INTEGERS),
     ],
     Pass("DecomposeFill", _decomposes("fill")): [
         Noted(case("fires/scalar", lambda x: x + torch.fill(x, 1.5), SMALL), at=BOTH),
@@ -348,20 +360,24 @@ PASSES: Table = {
         case("outside/no_grad", _without_gradients, SMALL),
         case("off", _in_autocast, ANY, False),
     ],
-    Pass("RecomposePadMaxPool2d"): [
+    Pass("RecomposePadMaxPool2d", Reference("pool_padding", pad_before_max_pool, fewer_where(is_padded_pool))): [
         Noted(case("fires/padded", F.max_pool2d, EVEN_IMAGE.normal(-3), 3, 2, 1), at=BOTH),
+        case("fires/last_window_dropped", F.max_pool2d, X(1, 2, 5, 6), 2, 2, 1, ceil_mode=True),
+        case("fires/unbatched", F.max_pool2d, X(2, 4, 6), 3, 2, 1),
         case("outside/unpadded", F.max_pool2d, EVEN_IMAGE, 3, 2, 0),
+        case("outside/indices", F.max_pool2d, EVEN_IMAGE, 3, 2, 1, return_indices=True),
+        case("geometry", F.max_pool2d, X(1, 2, 6, 7).normal(-3), (3, 2), (2, 1), (1, 0), (1, 2), ceil_mode=True),
     ],
-    Pass("RecomposePixelUnshuffle", at="int8"): [
-        case("fires/written_out", _unshuffle, X(1, 2, 6, 6), (0, 1, 3, 5, 2, 4)),
-        case("outside/other_order", _unshuffle, X(1, 2, 6, 6), (0, 3, 5, 1, 2, 4)),
-    ],
-    Pass("ReplaceArangeArgs", at="int8"): [
+    Pass("ReplaceArangeArgs", _decomposes("arange"), at="int8"): [
         case("fires/end_only", lambda x: x + torch.arange(4, dtype=torch.float32), SMALL),
+        case("fires/halves", lambda x: (x.abs(), torch.arange(4, dtype=torch.float16)), SMALL),
         case("outside/with_step", lambda x: x + torch.arange(0, 8, 2, dtype=torch.float32), SMALL),
+        case("from_a_start", lambda x: x + torch.arange(2, 6, dtype=torch.float32), SMALL),
     ],
     # Only the pipeline for LPAI has it.
     Pass("DecomposeHardsigmoid", _decomposes("hardsigmoid", flow="exported")): [
+        Noted(case("fires/hardsigmoid", F.hardsigmoid, WIDE), flow="exported"),
+        Noted(case("outside/hardswish", F.hardswish, WIDE), flow="exported"),
         case("plain", F.hardsigmoid, ANY.normal(0, 3)),
     ],
 }

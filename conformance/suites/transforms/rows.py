@@ -5,6 +5,10 @@ The id of a case, as the table has it, says what is expected:
     fires/NAME      the real pass changes the graph, and keeps its results
     outside/NAME    it lies just outside what the pass is for, and the real pass keeps its results
     NAME            any implementation keeps its results, and transforms it as far as the reference does
+
+A pass is specified by a `Reference`, by an invariant, or by both, and the first two kinds of case exercise each. The
+reference gets the very graphs that the real pass gets. It must keep their results, and under fires/ make progress. The
+invariant must hold after the real pass, and under fires/ it must not hold had the pass done nothing.
 """
 
 import dataclasses
@@ -16,6 +20,7 @@ from torch.export import ExportedProgram
 
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.suites.transforms.progress import WorkLeft
+from edge_cts.reference.programs.listing import Invariant
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,9 @@ class Pass:
     since: str = "0"  # the first version of ExecuTorch that has it
     runs_again: bool = False  # before partitioning, and then in each delegate, where it does more
     specified_by: str = ""  # the dotted name of a reference that another subject checks
+    invariant: Invariant | None = None  # for a pass that writes notes, or changes only the form of a graph
+    by_invariant_alone: bool = False  # it changes how a graph is called, so that no results can be compared
+    unreachable: str = ""  # the evidence that nothing can fire it. It then has no cases under fires/
 
 
 @dataclass(frozen=True)
@@ -49,8 +57,13 @@ class Noted:
     # Under fires/ and outside/
     at: str = ""  # precisions, with spaces between, in place of the pass's
     flow: str = "usual"  # some passes are for graphs that the usual flow no longer makes
+    script: str = ""  # the function of `scripts` that lowers the case, in the place of the adapter
+    since: str = "0"  # the first version of ExecuTorch that it is a case for
+    until: str = ""  # the first that it is no case for
     # For a reference
-    sites: int = 1  # how many places the transformation applies to; 0 just outside its precondition
+    # How many places the transformation applies to; 0 just outside its precondition. Under fires/, 0 says that what
+    # the real pass does there is needless.
+    sites: int = 1
     copies: int | None = None  # the most layout copies that it may add
     decomposed: bool = False  # a function gets the graph in Core ATen, and not as it is exported
 
@@ -65,6 +78,7 @@ class PassCase(Noted):
     real: Pass
     expects: str  # "fires", "outside" or "reference"
     in_delegate: bool = False
+    to_executorch: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,6 +88,7 @@ class Pipeline:
     passes: Table = field(repr=False)
     at: str
     in_delegate: bool = False  # as of a `Reference`, for all of them
+    to_executorch: bool = False  # its passes run once the delegates are made
     backends: Mapping[str, str] = field(default_factory=dict)  # by precision, if it is no backend's own
 
     def cases(self) -> Iterator[PassCase]:
@@ -84,6 +99,8 @@ class Pipeline:
     def _placed(self, real: Pass, noted: Noted) -> PassCase:
         name = noted.case.id
         notes: dict[str, Any] = {**vars(noted), "at": noted.at or real.at or self.at}
+        if real.unreachable and name.startswith("fires/"):
+            raise ValueError(f"{real.name} is said to be unreachable, so its case {name} belongs under outside/")
         if name.startswith(("fires/", "outside/")):
             id, notes["expects"] = f"passes/{self.name}/{real.name}/{name}", name.partition("/")[0]
         elif reference := real.reference:
@@ -92,4 +109,4 @@ class Pipeline:
         else:
             raise ValueError(f"{real.name} has no reference, so its case {name} belongs under fires/ or outside/")
         notes["case"] = dataclasses.replace(noted.case, id=id)
-        return PassCase(real=real, **notes)
+        return PassCase(real=real, to_executorch=self.to_executorch, **notes)

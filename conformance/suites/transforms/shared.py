@@ -7,12 +7,18 @@ import torch.ao.quantization.fx._decomposed  # Registers quantized_decomposed.
 from torch import Tensor
 from torch.nn import functional as F
 
-from edge_cts.conformance.operands import Operand, W, X, case
+from edge_cts.conformance.operands import Dynamic, Operand, W, X, case
 from edge_cts.conformance.suites.transforms.rows import Noted
 
 quantized: Any = torch.ops.quantized_decomposed
 INT8 = (-128, 127, torch.int8)
 SMALL, MATRIX, IMAGE, KERNEL, BIAS = X(3, 4), X(5, 4), X(2, 4, 5, 6), W(4, 4, 3, 3), W(4)
+ROWS = Dynamic("rows", (3, 5, 2))
+
+
+def branching(x: Tensor) -> Any:
+    y = x.tanh()
+    return torch.cond(x.sum() > 0, lambda x: x.sin().exp().abs(), lambda x: x.cos().abs(), (x.neg(),)) + y
 
 
 def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

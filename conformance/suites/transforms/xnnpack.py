@@ -1,6 +1,7 @@
 """The passes of XNNPACK's quantizer and delegate."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.operands import Dynamic, State, W, X, case
+from edge_cts.conformance.suites.transforms.edge import IDENTITIES, SCALARS
 from edge_cts.conformance.suites.transforms.progress import fewer, fewer_channels_first, fewer_where, more
 from edge_cts.conformance.suites.transforms.rows import Noted, Pass, Reference, Table
 from edge_cts.conformance.suites.transforms.shared import (
@@ -25,6 +27,7 @@ from edge_cts.conformance.suites.transforms.shared import (
     qdq,
     statistics,
 )
+from edge_cts.reference.invariants import layouts, provenance
 from edge_cts.reference.transforms.activation_fusion import ACTIVATIONS, CLAMPING_OPERATORS, fuse_activations
 from edge_cts.reference.transforms.attention import recognize_attention
 from edge_cts.reference.transforms.batch_norm_decomposition import decompose_batch_norms
@@ -34,6 +37,7 @@ from edge_cts.reference.transforms.bilinear import recognize_bilinear
 from edge_cts.reference.transforms.clones import remove_clones
 from edge_cts.reference.transforms.concatenation import CONCATENATIONS, MAX_OPERANDS, split_concatenations
 from edge_cts.reference.transforms.conv1d import conv1d_as_conv2d
+from edge_cts.reference.transforms.decompositions import decompose
 from edge_cts.reference.transforms.encodings import dequantized_from, quantizes_to
 from edge_cts.reference.transforms.layout import CHANNELS_LAST_OPERATORS, propagate_channels_last
 from edge_cts.reference.transforms.linear import recognize_linear
@@ -41,6 +45,7 @@ from edge_cts.reference.transforms.nodes import CONVOLUTIONS, arguments, calls, 
 from edge_cts.reference.transforms.prelu import reshape_prelu
 from edge_cts.reference.transforms.quantized_padding import quantize_padding
 from edge_cts.reference.transforms.redundant_copies import is_layout_copy, remove_redundant_copies
+from edge_cts.reference.transforms.unread_indices import WITH_INDICES, drop_unread_indices
 
 BATCH, LENGTH = Dynamic("batch", (2, 3, 4)), Dynamic("length", (6, 5, 9))
 SEQUENCE, FILTER, WIDE_IMAGE, INTEGER_KERNEL = X(2, 4, 9), W(4, 4, 3), IMAGE.normal(0, 4), integer_weight(4, 4, 3, 3)
@@ -48,6 +53,7 @@ STATS, NO_AFFINE = statistics(), statistics(affine=False)
 HEADS, QKV = X(2, 3, 4, 5), (X(2, 2, 3, 4), X(2, 2, 5, 4), X(2, 2, 5, 4))
 ROW_MASKED = X(3, 5).exactly([*[0.0] * 5, *[-math.inf] * 5, 0, 1, -math.inf, 0, -1])
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_TRANSFORMED = "with_xnnpacks_transforms"
 _SCALING = f"{BATCH_NORMS} {CONVOLUTIONS} linear mul"  # what a batch norm that is not folded may have become
 norm, attention, permute = F.batch_norm, F.scaled_dot_product_attention, torch.permute_copy
 
@@ -120,6 +126,10 @@ def _interpolate(x: Tensor, scale: float, corners: bool = False, shift: float = 
     return x
 
 
+def _gather_and_resize(x: Tensor, rows: Tensor) -> Tensor:
+    return F.interpolate(x[:, :, rows], scale_factor=2, mode="bilinear")
+
+
 def _pad_then_conv(x: Tensor, w: Any, value: float = 0) -> Tensor:
     return qdq(F.conv2d(F.pad(qdq(x), (0, 1, 0, 1), value=value), per_channel(w)), 1 / 8)
 
@@ -137,13 +147,21 @@ def _there_and_back(x: Tensor, w: Tensor) -> Tensor:
 
 
 PASSES: Table = {
-    Pass("_convert_scalars_to_attrs"): [
+    Pass("_convert_scalars_to_attrs", SCALARS): [
         Noted(case("fires/add_and_mul", lambda x: x * 0.1 + 3, X(3, 4)), at="int8"),
         Noted(case("outside/div", lambda x: x / 3, X(3, 4)), at="int8"),
     ],
-    Pass("RewriteFp16SiluPass", since="1.6"): [
+    Pass("RewriteFp16SiluPass", Reference("silu", partial(decompose, families=["silu"]), fewer("silu")), since="1.6"): [
         Noted(case("fires/silu", F.silu, X(3, 4)), at="fp16"),
         case("outside/float32", F.silu, X(3, 4)),
+    ],
+    Pass("RemoveNoopExpandCopyPass", IDENTITIES): [
+        Noted(case(name, lambda x, sizes: x.sin().expand(sizes).abs(), X(*shape), sizes), script=_TRANSFORMED)
+        for name, shape, sizes in [
+            ("fires/same_shape", (3, 4), (3, -1)),
+            ("outside/new_axis", (3, 4), (1, 3, 4)),
+            ("outside/repeated_row", (1, 4), (3, 4)),
+        ]
     ],
     Pass("XNNPACKRemoveCloneOpsTransform", Reference("clones", remove_clones, fewer("clone"))): [
         case("fires/between_operators", lambda x: x.sigmoid().clone().abs(), X(3, 4)),
@@ -155,13 +173,19 @@ PASSES: Table = {
         Noted(case("returned_input", lambda x: (x.clone(), x.abs()), IMAGE), sites=0),
         Noted(case("new_layout", lambda x: x.abs().clone(memory_format=torch.channels_last), IMAGE), sites=0),
     ],
-    Pass("DimOrderOpsRevertPass"): [
+    Pass("DimOrderOpsRevertPass", invariant=layouts.layouts_are_memory_formats): [
         case("fires/channels_last", lambda x, w: F.conv2d(x.to(memory_format=torch.channels_last), w), IMAGE, KERNEL),
         case("outside/permute", lambda x: x.permute(0, 2, 3, 1).abs(), IMAGE),
     ],
-    Pass("ConvertToUpsampleBilinear2d", Reference("bilinear", recognize_bilinear, more("upsample_bilinear2d"))): [
-        Noted(case("fires/double", F.interpolate, IMAGE, scale_factor=2, mode="bilinear"), flow="whole"),
+    Pass(
+        "ConvertToUpsampleBilinear2d",
+        Reference("bilinear", recognize_bilinear, more("upsample_bilinear2d")),
+        unreachable="it makes its patterns by lowering `interpolate`, which `to_edge` no longer decomposes. So "
+        "each pattern is the one operator that the pass would make, and a match of that is skipped",
+    ): [
+        Noted(case("outside/double", F.interpolate, IMAGE, scale_factor=2, mode="bilinear"), flow="whole"),
         Noted(case("outside/nearest", F.interpolate, IMAGE, scale_factor=2, mode="nearest"), flow="whole"),
+        Noted(case("outside/beside_a_gather", _gather_and_resize, IMAGE, X(3).integers(0, 5)), flow="whole"),
         case("doubled", _interpolate, IMAGE, 2),
         case("corners", _interpolate, IMAGE, 2, corners=True),
         case("uneven_scale", _interpolate, IMAGE, 1.7),
@@ -192,7 +216,7 @@ PASSES: Table = {
         Noted(case("plain_softmax_row_masked", _attend, *QKV, ROW_MASKED), sites=0),
         Noted(case("over_the_queries", _attend, *QKV, axis=-2), sites=0),
     ],
-    Pass("PropagateCustomMetaPass"): [
+    Pass("PropagateCustomMetaPass", invariant=provenance.quantization_has_its_sources_notes): [
         Noted(case("fires/quantized", F.linear, X(3, 4), W(5, 4)), at="int8"),
         case("outside/float", F.linear, X(3, 4), W(5, 4)),
     ],
@@ -274,7 +298,10 @@ PASSES: Table = {
         case("quantized", lambda xs: qdq(torch.cat([qdq(x) for x in xs], 1)), [X(2, 3)] * 7),
         case("first_is_coarser", lambda x, xs: qdq(torch.cat([qdq(x, 1), *map(qdq, xs)])), X(2, 3), [X(2, 3)] * 5),
     ],
-    Pass("RemoveGetItemPass"): [
+    Pass(
+        "RemoveGetItemPass",
+        Reference("unread_indices", drop_unread_indices, fewer_where(lambda node: node.target in WITH_INDICES)),
+    ): [
         Noted(case("fires/max_pool", F.max_pool2d, IMAGE, 2), flow="whole"),
         case("fires/max_values", lambda x: x.max(2, keepdim=True).values, IMAGE),
         Noted(case("outside/max_with_indices", lambda x: x.max(2, keepdim=True), IMAGE), flow="whole"),

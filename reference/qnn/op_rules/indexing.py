@@ -52,8 +52,9 @@ def _check_indices(indices: Array, size: int) -> None:
 
 
 def _gather(op: Op, x: Array, indices: Array) -> list[Array]:
+    """This one op was seen to count a negative index from the end, on the HTP emulator."""
     axis = checked_axis(op, x.ndim)
-    _check_indices(indices, x.shape[axis])
+    _check_indices(np.where(indices < 0, indices + x.shape[axis], indices), x.shape[axis])
     result = x.take(indices, axis)
     return [as_declared(op, result) if indices.shape == (1,) else result]  # (1,) may stand for a scalar
 

@@ -87,22 +87,6 @@ def _average_pool(op: Op, x: Array) -> list[Array]:
     return [windows.average_pool(x, window, count_padding)]
 
 
-def _sampling(op: Op) -> tuple[bool, bool]:
-    return bool(op.params.get("align_corners")), bool(op.params.get("half_pixel_centers"))
-
-
-def _resize_bilinear(op: Op, x: Array) -> list[Array]:
-    return [windows.resize_linear(x, op.outputs[0].shape[1:-1], *_sampling(op))]
-
-
-def _resize_nearest(op: Op, x: Array) -> list[Array]:
-    require(x.ndim == len(op.outputs[0].shape) == 4, f"it cannot resize an input of rank {x.ndim}")
-    for axis in (1, 2):
-        positions = windows.source_positions(x.shape[axis], op.outputs[0].shape[axis], *_sampling(op))
-        x = x.take((positions + any(_sampling(op)) / 2).astype(int).clip(0, x.shape[axis] - 1), axis)
-    return [x]
-
-
 _STEPS = ("stride", "pad_amount")
 _CONVOLUTION = Definition(_convolution, (2, 3), required=_STEPS, optional=("group", "dilation"))
 _TRANSPOSED = Definition(_transposed_convolution, (2, 3), required=_STEPS, optional=("group", "output_padding"))
@@ -121,6 +105,4 @@ OPS = {
     "PoolAvg2d": _AVERAGE,
     "PoolAvg3d": _AVERAGE,
     "PoolMax2d": Definition(_max_pool, 1, required=("filter_size", *_STEPS), optional=("rounding_mode",)),
-    "ResizeBilinear": Definition(_resize_bilinear, 1, optional=("align_corners", "half_pixel_centers")),
-    "ResizeNearestNeighbor": Definition(_resize_nearest, 1, optional=("align_corners", "half_pixel_centers")),
 }

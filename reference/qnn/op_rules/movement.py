@@ -9,7 +9,7 @@ from edge_cts.reference.emitted.interpreter import Definition
 from edge_cts.reference.qnn.op_rules.demands import as_declared, checked_axis, require_same_type
 
 PAD_CONSTANT, PAD_SYMMETRIC, PAD_REFLECT, PAD_EDGE = range(4)
-_CHANNEL_FIRST = 1  # the mode CRD: a channel's block lies together. In DCR, the default, a position's channels do
+CHANNEL_FIRST = 1  # the mode CRD: a channel's block lies together. In DCR, the default, a position's channels do
 
 
 def _require_same_encoding(op: Op) -> None:
@@ -86,7 +86,7 @@ def _depth_to_space(op: Op, x: Array) -> list[Array]:
     rows, columns = op.params["block_size"]
     require(x.ndim == 4 and x.shape[3] % (rows * columns) == 0, f"{list(x.shape)} has no blocks of {rows}x{columns}")
     batch, height, width, _ = x.shape
-    if op.params.get("mode") == _CHANNEL_FIRST:
+    if op.params.get("mode") == CHANNEL_FIRST:
         x = x.reshape(batch, height, width, -1, rows * columns).swapaxes(3, 4)
     blocks = x.reshape(batch, height, width, rows, columns, -1)
     return [blocks.swapaxes(2, 3).reshape(batch, height * rows, width * columns, -1)]
@@ -98,7 +98,7 @@ def _space_to_depth(op: Op, x: Array) -> list[Array]:
     require(whole, f"{list(x.shape)} has no blocks of {rows}x{columns}")
     batch, height, width = len(x), x.shape[1] // rows, x.shape[2] // columns
     blocks = x.reshape(batch, height, rows, width, columns, -1).swapaxes(2, 3)
-    if op.params.get("mode") == _CHANNEL_FIRST:
+    if op.params.get("mode") == CHANNEL_FIRST:
         blocks = np.moveaxis(blocks, 5, 3)
     return [blocks.reshape(batch, height, width, -1)]
 

@@ -31,6 +31,10 @@ def reciprocal(x: Tensor) -> Tensor:
     return torch.div(torch.full_like(x, 1), x)
 
 
+def square(x: Tensor) -> Tensor:
+    return x.pow(2)
+
+
 def trunc(x: Tensor) -> Tensor:
     return torch.where(x < 0, x.ceil(), x.floor())
 

@@ -20,6 +20,20 @@ def fill(x: Tensor, value: Any) -> Tensor:
     return torch.full(x.shape, value, dtype=x.dtype)
 
 
+def empty(size: Sequence[int], *stride: Any, dtype: torch.dtype | None = None, **placement: Any) -> Tensor:
+    """Any values will do."""
+    return torch.full(size, 0, dtype=dtype or torch.get_default_dtype())
+
+
+def arange(*bounds: Any, dtype: torch.dtype | None = None, **placement: Any) -> Tensor:
+    """A quantizer drops keywords. So a range of floats says by its step that it is one, and a cast gives its dtype."""
+    require_static(*bounds)
+    require(dtype is not None and dtype.is_floating_point)
+    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    require(dtype != torch.float64 or max(abs(start), abs(end)) <= 2**24)  # or float32 would round it
+    return torch.arange(start, end, float(step))
+
+
 def as_strided(x: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
     """Strides count in memory. They count in the tensor only if it is contiguous, starts that memory, and reaches."""
     require_static(*x.shape, *size, *stride, storage_offset or 0, x.storage_offset())

@@ -1,7 +1,7 @@
 """Operators that reduce along axes: norms, distances, extremes and products."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,21 @@ def any_(x: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
     if isinstance(dim, Sequence) and not dim:  # For this operator alone, no axes are not all axes.
         return x != 0
     return (x != 0).sum(_axes(x, dim), keepdim, dtype=torch.int32) > 0
+
+
+def argmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _along_one_axis(torch.argmax, x, dim, keepdim)
+
+
+def argmin(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _along_one_axis(torch.argmin, x, dim, keepdim)
+
+
+def _along_one_axis(search: Callable[..., Tensor], x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    """Without an axis, the position counts in the flattened tensor, and `keepdim` keeps every axis."""
+    require(dim is None)
+    position = search(x.reshape(-1), 0, keepdim)
+    return position.reshape([1] * x.dim()) if keepdim else position
 
 
 def max_dim(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:

@@ -1,22 +1,12 @@
-"""The cases of test_lowerings.py, under the builders that they are about. Each case is checked on both backends."""
-
-from collections.abc import Callable, Iterator
-from typing import Any
+"""The builders that both backends have, in floating point."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edge_cts.conformance.harness.checks.rules import Row
 from edge_cts.conformance.operands import W, X, case
-from edge_cts.reference.lowerings import rule_for
-from edge_cts.reference.qnn import lower_index_put
+from edge_cts.conformance.suites.lowerings.rows import IMAGE, MATRIX, POSITIVE, Table, at, each
 
-PRECISIONS = {"xnnpack": "fp32", "qnn": "fp16"}
-SMOKE = ("convolution/plain", "softmax/after_convolution")
-
-IMAGE, MATRIX = X(2, 4, 7, 6), X(3, 5)
-POSITIVE = MATRIX.uniform(0.5, 3)
 STATISTICS = W(4), W(4).uniform(0.0001, 0.001)
 
 
@@ -24,17 +14,17 @@ def _activations(x: Tensor) -> tuple[Tensor, ...]:
     return F.gelu(x), F.elu(x, 2.0), F.hardswish(x), F.leaky_relu(x, 0.25)
 
 
+def _bilinear(x: Tensor) -> tuple[Tensor, ...]:
+    doubled = F.interpolate(x, scale_factor=2, mode="bilinear")
+    return doubled, F.interpolate(x, (5, 9), mode="bilinear", align_corners=True)
+
+
 def _shared_weight(x: Tensor, w: Tensor) -> Tensor:
     return F.conv_transpose2d(F.conv2d(x, w), w)
 
 
-def _each(*names: str) -> Callable[..., tuple[Tensor, ...]]:
-    """Several functions of the same inputs share a program, since each lowering takes long."""
-    return lambda *inputs: tuple(getattr(torch, name)(*inputs) for name in names)
-
-
 # Both backends have a builder for each operator, unless it starts with the name of one.
-BUILDERS = {
+BUILDERS: Table = {
     "convolution.default": [
         case("convolution/plain", F.conv2d, IMAGE, W(5, 4, 3, 2), W(5)),
         case("convolution/strided", F.conv2d, IMAGE, W(5, 4, 3, 2), stride=(2, 1), padding=(1, 0), dilation=(1, 2)),
@@ -72,10 +62,17 @@ BUILDERS = {
         case("pooling/average_divisor", F.avg_pool2d, IMAGE, 3, 2, 1, count_include_pad=False, divisor_override=9),
         case("pooling/adaptive", F.adaptive_avg_pool2d, IMAGE, (1, 3)),
     ],
-    "mean.dim amax.default": [
+    "mean.dim amax.default max.dim": [
         case("pooling/mean", torch.mean, IMAGE, (2, 3), True),
         case("pooling/amax_channels", torch.amax, IMAGE, 1, True),
         case("pooling/max_values", lambda x: x.relu().amax(3, keepdim=True), IMAGE, subject="amax"),
+        case("pooling/max_along_width", lambda x: x.max(3, keepdim=True)[0], IMAGE),
+        case("outside/max_along_channels", lambda x: x.max(1, keepdim=True)[0], IMAGE),
+        at(case("outside/mean_of_other_axes", lambda x: (x.mean(1), x.mean((2, 3))), IMAGE), xnnpack="fp32"),
+    ],
+    "upsample_bilinear2d.vec": [
+        case("resizing/bilinear", _bilinear, IMAGE),
+        case("outside/bilinear_rounded_size", F.interpolate, IMAGE, scale_factor=1.7, mode="bilinear"),
     ],
     "_softmax.default": [
         case("softmax/last", F.softmax, IMAGE, -1),
@@ -84,12 +81,12 @@ BUILDERS = {
     ],
     "abs.default ceil.default cos.default exp.default floor.default neg.default sigmoid.default sin.default"
     " tanh.default log.default rsqrt.default sqrt.default xnnpack:pow.Tensor_Scalar": [
-        case("elementwise/unary", _each("abs", "ceil", "cos", "exp", "floor", "neg", "sigmoid", "sin", "tanh"), MATRIX),
-        case("elementwise/positive", _each("log", "rsqrt", "sqrt"), POSITIVE),
+        case("elementwise/unary", each("abs", "ceil", "cos", "exp", "floor", "neg", "sigmoid", "sin", "tanh"), MATRIX),
+        case("elementwise/positive", each("log", "rsqrt", "sqrt"), POSITIVE),
         case("elementwise/square", torch.pow, MATRIX, 2),
     ],
     "add.Tensor sub.Tensor mul.Tensor div.Tensor maximum.default minimum.default": [
-        case("elementwise/binary", _each("add", "sub", "mul", "div", "maximum", "minimum"), X(2, 1, 5), POSITIVE),
+        case("elementwise/binary", each("add", "sub", "mul", "div", "maximum", "minimum"), X(2, 1, 5), POSITIVE),
         case("elementwise/alpha", torch.sub, MATRIX, X(5), alpha=3),
     ],
     "relu.default hardtanh.default clamp.default": [
@@ -100,7 +97,9 @@ BUILDERS = {
         case("elementwise/activations", _activations, MATRIX),
         case("elementwise/hardsigmoid", F.hardsigmoid, MATRIX),
         case("elementwise/gelu_tanh", F.gelu, MATRIX, approximate="tanh"),
+        at(case("elementwise/leaky", lambda x: (F.hardswish(x), F.leaky_relu(x, 0.25)), MATRIX), xnnpack="fp32"),
         case("elementwise/selu", F.selu, MATRIX),
+        at(case("elementwise/elu", F.elu, MATRIX, 2.0), since="1.6", xnnpack="fp32"),
         case("elementwise/prelu", F.prelu, X(2, 4, 3, 4), W(4)),
         case("elementwise/prelu_rank3", F.prelu, X(2, 4, 3), W(4)),
     ],
@@ -126,23 +125,10 @@ BUILDERS = {
         case("movement/stack", torch.stack, [MATRIX, MATRIX], 1),
         case("movement/pad", F.pad, IMAGE, (1, 2, 0, 3), value=1.5),
         case("movement/two_clones", lambda x: ((y := x.relu()).clone(), y.clone()), MATRIX),
+        at(case("movement/clone", torch.clone, MATRIX), xnnpack="fp32"),
+    ],
+    "_to_copy.default getitem xnnpack:t_copy.default": [
+        case("elementwise/half_and_back", lambda x: x.abs().half().float().neg(), MATRIX),
+        at(case("outside/transposed_operands", lambda x, w: F.linear(x.t(), w.t()), MATRIX, W(3, 4)), xnnpack="fp32"),
     ],
 }
-CASES = [each for cases in BUILDERS.values() for each in cases]
-ROWS = [
-    Row(f"lowerings/{backend}/{each.id}", backend, each, "smoke" if each.id in SMOKE else "standard", precision)
-    for backend, precision in PRECISIONS.items()
-    for each in CASES
-]
-
-
-def _references() -> Iterator[tuple[str, Any]]:
-    for name in " ".join(BUILDERS).split():
-        only, _, op = name.rpartition(":")
-        for backend in [only] if only else PRECISIONS:
-            yield f"{backend}:aten.{op}", rule_for(f"aten.{op}")
-    yield "qnn:aten.index_put.default", lower_index_put  # Its cases have a test of their own.
-
-
-# From a builder's name to the dotted name of its reference.
-REFERENCES = {name: f"{reference.__module__}.{reference.__name__}" for name, reference in _references()}

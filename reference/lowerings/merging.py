@@ -14,7 +14,7 @@ from torch.fx import Node
 
 def merge(calls: Sequence[Node], groups: Sequence[Sequence[Node]], per_op: bool) -> list[list[Node]]:
     leaders = _leaders(groups)
-    stages = {} if per_op else _stages(calls, leaders)
+    stages = {} if per_op else stages_of(calls, leaders)
     partitions: dict[Node | int, list[Node]] = defaultdict(list)
     for node in calls:
         if node in leaders:
@@ -31,7 +31,8 @@ def _leaders(groups: Sequence[Sequence[Node]]) -> dict[Node, Node]:
     return leaders
 
 
-def _stages(calls: Sequence[Node], leaders: dict[Node, Node]) -> dict[Node, int]:
+def stages_of(calls: Sequence[Node], leaders: dict[Node, Node]) -> dict[Node, int]:
+    """`leaders` has, for each claimed node, the one that stands for its group."""
     sources: dict[Node, set[Node]] = defaultdict(set)
     for node in calls:
         unit = leaders.get(node, node)
