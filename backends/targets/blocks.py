@@ -14,6 +14,7 @@ class BlockRequest:
     seconds: float
     reload: bool = False  # the model has state, so each pass over the calls starts from a new load
     updates_inputs: bool = False
+    cores: Sequence[int] = ()  # none, if it may run on any
 
 
 @dataclass(frozen=True)

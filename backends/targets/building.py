@@ -38,7 +38,8 @@ def cross_compiler_package(architecture: str) -> str:
 
 def compiler_for(target: Platform) -> str:
     if target.system != "linux" or target.architecture not in _ARCHITECTURES:
-        raise Unavailable(f"ExecuTorch has no wheel for {target.system} on {target.architecture}", OWN_RUNNER)
+        remedy = f"{OWN_RUNNER}; docs/phones.md has every step"
+        raise Unavailable(f"ExecuTorch has no wheel for {target.system} on {target.architecture}", remedy)
     native = is_native(target.architecture)
     name = "g++" if native else f"{target.architecture}-linux-gnu-g++"
     if path := shutil.which(name):
@@ -51,8 +52,7 @@ def build_runner(target: Platform, libraries: Sequence[str | Path]) -> list[Path
     """The runner, then the shared libraries that it needs."""
     compiler, wheel = compiler_for(target), _wheel(target.architecture)
     linked = [_library(wheel, library) for library in (*_RUNTIME, *_EXTRAS, *libraries)]
-    headers = wheel / "include", wheel / "include/executorch/runtime/core/portable_type/c10"
-    flags = ["-std=c++20", "-O2", *(f"-D{name}" for name in _DEFINED), *(f"-isystem{path}" for path in headers)]
+    flags = ["-std=c++20", "-O2", *(f"-D{name}" for name in _DEFINED), *_includes(wheel)]
     flags.append(f'-DEDGE_CTS_RUNTIME_VERSION="{runtime_version()}"')
     sources = sorted(SOURCES.glob("*.cpp"))
     texts = [path.read_bytes() for path in (*sources, *sorted(SOURCES.glob("*.h")))]
@@ -80,6 +80,34 @@ def build_runner(target: Platform, libraries: Sequence[str | Path]) -> list[Path
     return [built / RUNNER, *(path for path in linked if path.suffix != ".a")]
 
 
+def build_library(source: Path) -> Path:
+    """A shared library for this process, linked against the runtime that ExecuTorch's Python bindings use."""
+    compiler = shutil.which("c++") or shutil.which("g++")
+    if compiler is None:
+        raise Unavailable("no C++ compiler is installed", "apt-get install g++")
+    wheel = _installed_wheel()
+    remedy = "install ExecuTorch's wheel for Linux, and a compiler that knows C++20"
+    runtime = wheel / "lib/libexecutorch.so"
+    if not runtime.is_file():
+        raise Unavailable(f"{source.name} needs {runtime}, which does not exist", remedy)
+    command = [compiler, "-std=c++20", "-O1", "-shared", "-fPIC", "-fno-rtti", "-DC10_USING_CUSTOM_GENERATED_MACROS"]
+    command += [*_includes(wheel), str(source), str(runtime), "-o", "library.so"]
+
+    def compile_into(folder: Path) -> None:
+        _run(command, folder, f"{source.name} does not compile", remedy)
+
+    key = _stamp(Path(compiler)), _stamp(runtime), command[1:7], source.read_bytes()
+    return _cached(source.stem, key, compile_into) / "library.so"
+
+
+def _installed_wheel() -> Path:
+    return Path(str(importlib.metadata.distribution("executorch").locate_file("executorch")))
+
+
+def _includes(wheel: Path) -> list[str]:
+    return [f"-isystem{wheel / folder}" for folder in ("include", "include/executorch/runtime/core/portable_type/c10")]
+
+
 def _library(wheel: Path, library: str | Path) -> Path:
     path = library.absolute() if isinstance(library, Path) else wheel / "lib" / f"lib{library}.so"
     if not path.is_file():
@@ -94,7 +122,7 @@ def runtime_version() -> str:
 def _wheel(architecture: str) -> Path:
     """The folder that holds lib/ and include/."""
     if is_native(architecture):
-        return Path(str(importlib.metadata.distribution("executorch").locate_file("executorch")))
+        return _installed_wheel()
 
     def download_into(folder: Path) -> None:
         wanted = f"executorch=={runtime_version()}"

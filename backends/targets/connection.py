@@ -21,6 +21,9 @@ from edge_cts.backends.targets.target import Target
 
 _CLOSING_SECONDS = 10
 _CHUNK = 2**20  # also the most that a login script may print
+# adbd hands down a score that shields a process, so that the kernel would kill all else before a runaway worker.
+_OOM_SCORE = "/proc/$$/oom_score_adj"
+_RESET_OOM_SCORE = f"{{ grep -q ^- {_OOM_SCORE} && echo 0 >{_OOM_SCORE}; }} 2>/dev/null"
 
 
 class Connection:
@@ -55,6 +58,7 @@ class Connection:
             f"trap {shlex.quote(f'cd /; {self._removal()}')} EXIT",
             "trap 'exit 1' HUP INT TERM PIPE",
             f"[ -x {RUNNER} ] || chmod +x {RUNNER}",
+            _RESET_OOM_SCORE,
             f'export LD_LIBRARY_PATH=".${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"{settings}',
             runner,
         ]
@@ -99,7 +103,8 @@ class Connection:
                 if process.wait(1 if lost else _CLOSING_SECONDS) == 0 and not lost:
                     self._folders.clear()
             except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
+                with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS's, if only zombies are left
+                    os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
             self._output.close()
             self._errors.close()

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,19 @@ from edge_cts.backends.targets.target import Target
 _KEPT_PROGRAMS = 16
 _MOST_SAMPLES = 1_000_000
 _NEEDS = {"weights": "weights in a .ptd", "methods": "methods other than one forward"}
+OTHER_CORES = "name other cores with --cores, or pass --cores all"
+
+
+class Refused(Unavailable):
+    """The runner cannot do what it was asked."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"the runner refuses: {why}", f"mend the machine, or {OWN_RUNNER}")
+        self.why = why
+
+
+class SetupFault(Unavailable):
+    """The device is not ready for any program, though it may be in a moment."""
 
 
 class WorkerDied(Exception):
@@ -51,18 +64,25 @@ def runner_files(target: Target, needs: TargetNeeds, own_runner: Path | None) ->
 class Device:
     """A program's trouble is ProgramError, WorkerDied or WorkerTimedOut. That of the runner itself is Unavailable."""
 
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+    def __init__(self, connection: Connection, setup_faults: Mapping[str, str] | None = None) -> None:
+        self.connection, self._setup_faults = connection, setup_faults or {}
         self.printed = ""  # by the worker, since the caller last cleared it
         self.threads: int | None = None  # None while there is no worker
         self._slots: dict[bytes, int] = {}  # the programs that the device keeps, the least recently used first
 
-    def start_worker(self, seconds: float, megabytes: int, threads: int = 1, trace: bool = False) -> None:
+    def takes(self, feature: str) -> bool:
+        return feature in self.connection.hello.get("takes", "").split()
+
+    def start_worker(
+        self, seconds: float, megabytes: int, threads: int = 1, trace: bool = False, cores: Sequence[int] = ()
+    ) -> None:
         """A new process, which has run nothing. The limits hold for each later request."""
         if not self.connection.is_open:
             self._slots.clear()
             self.connection.open()
-        self._housekeeping(Kind.START, struct.pack("<dQI?", seconds, megabytes, threads, trace))
+        if cores and not self.takes("cores"):  # It would ignore them.
+            raise Unavailable("this build of the runner cannot pin", OWN_RUNNER)
+        self._housekeeping(Kind.START, protocol.encode_start(seconds, megabytes, threads, trace, cores))
         self.threads = threads
 
     def load(self, program: Program) -> Runnable:
@@ -106,9 +126,9 @@ class Device:
         if program.format != FORMAT or PTE not in program.files:
             cause = f"the device runner takes a program of format {FORMAT!r} with a file {PTE}"
             raise Unavailable(cause, "let the adapter's lower() give one, or its target_needs() give None")
-        takes = self.connection.hello.get("takes", "").split()
-        if lacking := [_NEEDS[each] for each in protocol.needs_of(program) if each not in takes]:
-            raise Unavailable(f"this build of the runner does not take {' or '.join(lacking)}", OWN_RUNNER)
+        if lacking := [_NEEDS[each] for each in protocol.needs_of(program) if not self.takes(each)]:
+            remedy = f"{OWN_RUNNER}; docs/lookup/device-runner.md lists what it needs"
+            raise Unavailable(f"this build of the runner does not take {' or '.join(lacking)}", remedy)
         return protocol.encode_program(program)
 
     def _housekeeping(self, kind: Kind, payload: bytes) -> None:
@@ -134,6 +154,10 @@ class Device:
         text = content.decode(errors="replace")
         if answer in (Kind.DIED, Kind.TIMED_OUT):
             self.threads = None
+        for pattern, remedy in self._setup_faults.items():
+            if said := next((line for line in printed.splitlines() if re.search(pattern, line)), None):
+                raise SetupFault(f"it is not set up for this backend: {said.strip()[:300]}", remedy)
+        if answer in (Kind.DIED, Kind.TIMED_OUT):
             raise WorkerDied(text) if answer is Kind.DIED else WorkerTimedOut("it did not answer")
         if absent := re.search(r"Backend (\S+) is not registered", printed):
             remedy = f"name its library in the adapter's target_needs(), or {OWN_RUNNER}"
@@ -143,4 +167,4 @@ class Device:
             raise Unavailable(f"a library is missing: {absent[0].strip()}", remedy)
         if answer is Kind.ERROR:
             raise ProgramError(text)
-        raise Unavailable(f"the runner refuses: {text}", f"mend the machine, or {OWN_RUNNER}")
+        raise SetupFault(f"the runner {text}", OTHER_CORES) if text.startswith("cannot pin") else Refused(text)

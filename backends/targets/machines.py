@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -71,11 +72,12 @@ class SshMachine(Machine):
             with tarfile.open(fileobj=bundle, mode="w", format=tarfile.GNU_FORMAT) as archive:
                 for name, path in files.items():
                     entry = tarfile.TarInfo(name)
-                    entry.size = path.stat().st_size
+                    # tar warns of a time of 0, and a small BusyBox's has no -m to ignore it.
+                    entry.size, entry.mtime = path.stat().st_size, int(time.time())
                     with path.open("rb") as content:
                         archive.addfile(entry, content)
             bundle.seek(0)
-            _completed(self.command(f"cd {shlex.quote(folder)} && tar -xmf -"), _copying_seconds(files), bundle)
+            _completed(self.command(f"cd {shlex.quote(folder)} && tar -xf -"), _copying_seconds(files), bundle)
 
 
 class AdbMachine(Machine):

@@ -78,6 +78,14 @@ class Fields(io.BytesIO):
         return self.read(self.one("Q"))
 
 
+def encode_start(seconds: float, megabytes: int, threads: int, trace: bool, cores: Sequence[int]) -> bytes:
+    return struct.pack("<dQI?", seconds, megabytes, threads, trace) + (_counted(cores) if cores else b"")
+
+
+def _counted(values: Sequence[int]) -> bytes:
+    return struct.pack(f"<I{len(values)}I", len(values), *values)
+
+
 def encode_inputs(inputs: Sequence[Any]) -> bytes:
     """Raises TypeError for a value that the protocol cannot carry."""
     parts = [struct.pack("<I", len(inputs))]
@@ -109,9 +117,6 @@ def encode_program(program: Program) -> bytes:
     if not needs_of(program):
         return program.files[PTE]
 
-    def positions(values: Sequence[int]) -> bytes:
-        return struct.pack(f"<I{len(values)}I", len(values), *values)
-
     def add_file(content: bytes) -> None:
         parts.append(struct.pack("<Q", len(content)))
         parts.extend((bytes(-sum(map(len, parts)) % _ALIGNMENT), content))
@@ -119,8 +124,8 @@ def encode_program(program: Program) -> bytes:
     schedule, weights = Schedule.of(program), weights_of(program)
     parts = [_BUNDLE, struct.pack("<?I", schedule.shared_memory, len(schedule.steps))]
     for step in schedule.steps:
-        name, chosen = step.method.encode(), b"\0" if step.inputs is None else b"\1" + positions(step.inputs)
-        parts += [struct.pack("<Q", len(name)), name, chosen, positions(step.updated_inputs)]
+        name, chosen = step.method.encode(), b"\0" if step.inputs is None else b"\1" + _counted(step.inputs)
+        parts += [struct.pack("<Q", len(name)), name, chosen, _counted(step.updated_inputs)]
     add_file(program.files[PTE])
     parts.append(struct.pack("<I", len(weights)))
     for content in weights.values():

@@ -2,15 +2,17 @@
 
 import difflib
 import os
+import platform
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from edge_cts.backends.base import Allowance, Platform, Unavailable
 from edge_cts.backends.targets.building import cross_compiler_package, is_native
 from edge_cts.backends.targets.machines import AdbMachine, Machine, SshMachine, ThisMachine, installed
+from edge_cts.backends.targets.own import OwnMachine, installed_targets, own_machine
 
 NATIVE = "native"
 FORMS = ("host", NATIVE, "qemu-aarch64:CPU", "qemu-x86_64:CPU", "ssh://user@host:port", "adb://serial")
@@ -27,6 +29,7 @@ class Description:
     os: str
     scratch: str  # the folder in which temporary ones are made
     emulator: str = ""
+    provider: str = ""  # of a vendor's own target: its class and package
 
 
 class Target:
@@ -35,14 +38,17 @@ class Target:
     def __init__(self, name: str, machine: Machine, folder: str = "", query: str = "") -> None:
         self.name, self.machine, self._folder = name, machine, folder
         self._declared: set[Allowance] = set()
-        self._emulated = False
+        self._emulated, self._soc = False, ""
         for key, value in parse_qsl(query, keep_blank_values=True):
             if key == "allow" and value in list(Allowance):
                 self._declared.add(Allowance(value))
             elif (key, value) == ("emulated", ""):
                 self._emulated = True
+            elif key == "soc" and value.isalnum():
+                self._soc = value
             else:
-                raise ValueError(f"after ? it takes emulated, {', '.join(f'allow={each}' for each in Allowance)}")
+                allowances = ", ".join(f"allow={each}" for each in Allowance)
+                raise ValueError(f"after ? it takes emulated, soc=NAME, {allowances}")
 
     @property
     def emulator(self) -> str | None:
@@ -64,6 +70,7 @@ class Target:
         """Raises ConnectionLost if the machine cannot be reached, and Unavailable if a tool is missing."""
         questions = {"machine": '"$(uname -m)"', "kernel": '"$(uname -sr)"'}
         questions["scratch"] = shlex.quote(self._folder) if self._folder else self.machine.scratch
+        questions["brand"] = '"$(sysctl -n machdep.cpu.brand_string 2>/dev/null)"'  # macOS has no /proc/cpuinfo
         questions |= {name: f'"$(getprop {name} 2>/dev/null)"' for name in _PROPERTIES}
         script = "".join(f"printf '\\n{_FACT}{key}=%s\\n' {word}; " for key, word in questions.items())
         answer = self.machine.run(script + "cat /proc/cpuinfo 2>/dev/null; true")
@@ -75,8 +82,8 @@ class Target:
         emulated = self._emulated or "1" in (facts["ro.kernel.qemu"], facts["ro.boot.qemu"])
         cpu, features = _read_cpuinfo(answer)
         return Description(
-            Platform(system, facts["machine"], emulated, facts["ro.soc.model"]),
-            cpu=", ".join(filter(None, (facts["ro.soc.model"], cpu))),
+            Platform(system, facts["machine"], emulated, self._soc or facts["ro.soc.model"]),
+            cpu=", ".join(filter(None, (facts["ro.soc.model"], cpu or facts["brand"]))),
             features=features,
             os=f"Android {android} ({facts['kernel']})" if android else facts["kernel"],
             scratch=facts["scratch"],
@@ -116,8 +123,40 @@ class Qemu(Target):
         return Description(Platform("linux", self._architecture, True), self._cpu, [], here.os, here.scratch, version)
 
 
+class Provided(Target):
+    """By a vendor's package. That says what the machine itself cannot."""
+
+    def __init__(self, name: str, machine: OwnMachine, query: str) -> None:
+        super().__init__(name, machine, machine.target.folder, query)
+        self._own, self._provider = machine.target, machine.provider
+
+    @property
+    def launcher(self) -> list[str]:
+        return list(self._own.launcher)
+
+    @cached_property
+    def description(self) -> Description:
+        found, own = super().description, self._own
+        architecture, emulated = own.architecture or found.platform.architecture, found.platform.emulated
+        # A launcher that runs another architecture's code emulates it, whether or not it says so.
+        emulator = own.emulator or (
+            own.launcher[0] if own.launcher and architecture != found.platform.architecture else ""
+        )
+        if emulator:  # The machine has described the processor that the emulator runs on.
+            found = replace(found, cpu=emulator, features=[], emulator=emulator)
+        kind = replace(found.platform, architecture=architecture, emulated=emulated or bool(emulator))
+        return replace(found, platform=kind, provider=self._provider)
+
+
+def forms() -> list[str]:
+    """Of all the names that a target may have here."""
+    return [*FORMS, *installed_targets(), "module:Class"]
+
+
 def find_qemu(architecture: str) -> str:
     """The cross compiler's package brings the C and C++ libraries that a foreign program needs."""
+    if platform.system() != "Linux":
+        raise Unavailable("qemu's user mode runs on Linux only", "use such a machine")
     cross = "" if is_native(architecture) else f" {cross_compiler_package(architecture)}"
     return installed(f"qemu-{architecture}", f"qemu-user{cross}")
 
@@ -133,7 +172,8 @@ def parse_target(name: str) -> Target | None:
             raise ValueError(f"it needs a CPU, as in {kind}:{QEMU_CPUS[architecture][0]}")
         return Qemu(name, architecture, rest, query)
     if kind not in ("ssh", "adb") or not rest.startswith("//"):
-        return None
+        own = own_machine(address)
+        return Provided(name, own, query) if own else None
     where, slash, path = rest.removeprefix("//").partition("/")
     folder = unquote(slash + path) if path else ""
     if not folder.isprintable():

@@ -10,6 +10,7 @@ from edge_cts.conformance.harness.settings import Settings
 
 # It takes over the system call that the runner makes around each execution, and does what the file FAULT says.
 LIBRARY = r"""
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,6 +33,15 @@ extern "C" off_t lseek(int fd, off_t offset, int whence) noexcept {
     raise(SIGSEGV);
   }
   if (is("exit")) exit(0);
+  if (is("unready") || is("unready-once") || is("grumble")) puts("[ERROR] no accelerator, error 1008");
+  if (is("unready-once")) unlink(path);
+  if (is("unready") || is("unready-once")) abort();
+  cpu_set_t cores;
+  if (is("crash-if-pinned") && !sched_getaffinity(0, sizeof(cores), &cores) && CPU_COUNT(&cores) == 1) {
+    printf("pinned to %d\n", sched_getcpu());
+    abort();
+  }
+  if (is("wander")) sched_setaffinity(0, sizeof(cores), (cpu_set_t*)memset(&cores, 255, sizeof(cores)));
   if (is("hang-once") || is("terminated-once") || is("killed-once")) unlink(path);
   if (is("terminated-once")) raise(SIGTERM);
   if (is("killed-once")) raise(SIGKILL);

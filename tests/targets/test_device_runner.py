@@ -16,6 +16,7 @@ from edge_cts.conformance.harness import verdicts
 from edge_cts.conformance.harness.case_runner import judged
 from edge_cts.conformance.harness.devices import Devices, TargetLost
 from edge_cts.conformance.harness.isolation import Limits
+from edge_cts.conformance.harness.latency.counts import CannotCount, count_instructions
 from edge_cts.conformance.harness.selection import select
 from edge_cts.conformance.harness.settings import Settings
 from edge_cts.conformance.harness.sources import Address
@@ -120,6 +121,13 @@ def test_a_failure_in_a_reused_runner_counts_only_if_a_fresh_one_repeats_it(runn
     assert runner.run(LINEAR, BACKEND, "fp32", "native").verdict == "crash"
 
 
+@pytest.mark.parametrize("what", ["unready-once", "grumble"])
+def test_a_fault_of_the_setup_that_passes_or_does_no_harm_stops_nothing(runner, fault, what):
+    fault.write_text(what)
+    record = runner.run(LINEAR, BACKEND, "fp32", "native")
+    assert (record.verdict, record.detail, fault.exists()) == ("pass", "", what == "grumble")
+
+
 @pytest.mark.parametrize("what", ["terminated-once", "killed-once"])
 def test_a_signal_from_outside_is_not_charged_to_the_backend(runner, fault, what):
     fault.write_text(what)
@@ -166,6 +174,13 @@ def test_an_emulated_cpu_runs_real_kernels_and_says_what_it_is(runner, target, h
         record = runner.run(Address(f"device/{name}", "device_cases"), BACKEND, precision, target)
         assert (record.verdict.failed, record.emulated) == (False, True), record.detail
         assert "max_error" in record.metrics
+
+
+@pytest.mark.parametrize("says", ["qemu-aarch64 version 10.0.2", "-plugin file; version 6.2.0"])
+def test_a_qemu_that_cannot_count_is_given_its_remedy(tmp_path, says):
+    qemu = write_script(tmp_path / "qemu-aarch64", f"#!/bin/sh\necho '{says}'\n")
+    with pytest.raises(CannotCount, match=r"To mend it: .* 7 to 10 .*=aarch64-linux-user --enable-plugins"):
+        count_instructions(qemu, print)
 
 
 def test_a_missing_tool_or_cpu_is_named_with_its_remedy(tmp_path, monkeypatch):

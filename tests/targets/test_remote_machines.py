@@ -8,13 +8,14 @@ from urllib.parse import quote
 
 import psutil
 import pytest
-from remote import SERIAL, eventually, stand_in_adb, write_script
+from remote import SERIAL, eventually, only_applets, stand_in_adb, write_script
 
 import tools
 from edge_cts.backends import qnn_sdk
 from edge_cts.backends.base import Platform, Unavailable
 from edge_cts.backends.targets import building, machines
 from edge_cts.backends.targets.device import runner_files
+from edge_cts.backends.targets.resources import Resources
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.devices import DeviceProcess, Devices, TargetLost, named_target
 from edge_cts.conformance.harness.isolation import Limits
@@ -87,6 +88,25 @@ def test_a_lost_connection_is_retried_and_is_never_a_verdict(runner, sshd, scrat
     eventually(lambda: not left_in(scratch))
 
 
+@pytest.mark.parametrize(("box", "shell"), [("busybox", "busybox"), ("toybox", "mksh")])
+def test_a_board_needs_no_more_than_a_small_systems_commands(runner, scratch, tmp_path, monkeypatch, box, shell):
+    commands = only_applets(tmp_path / "bin", box)
+    for name in ("sh", "tar"):
+        (commands / name).unlink(missing_ok=True)
+    (commands / "sh").symlink_to(tools.require(shell))
+    # Buildroot's has few options, and no -m.
+    small_tar = f'#!/bin/sh\necho >{tmp_path}/unpacked; [ "$*" = "-xf -" ] && exec {tools.require(box)} tar "$@"\n'
+    write_script(commands / "tar", small_tar)
+    login = f'#!/bin/sh\nfor last; do :; done; exec env -i PATH={commands} sh -c "$last"\n'
+    monkeypatch.setenv("EDGE_CTS_SSH", str(write_script(tmp_path / "ssh", login)))
+    target = f"ssh://board{quote(str(scratch))}"
+    assert runner.run(LINEAR, BACKEND, "fp32", target).verdict == "pass"
+    assert runner.target_info(target) == runner.target_info("host")
+    assert runner.devices.resources(target) == runner.devices.resources("host") != Resources()
+    runner.devices.close()
+    assert (tmp_path / "unpacked").exists() and not left_in(scratch)
+
+
 @pytest.fixture(scope="module")
 def vendors_runner(tmp_path_factory):
     """Built by the shipped CMake file."""
@@ -133,7 +153,8 @@ def test_adb_gives_a_phone_the_qnn_libraries_and_their_search_paths(vendors_runn
     looks = f'(cd "$ADSP_LIBRARY_PATH" && cat *Skel.so; echo; cd "$LD_LIBRARY_PATH" && ls libQnn*) > {seen}'
     own = write_script(tmp_path / "own" / "runner", f"#!/bin/sh\n{looks}\nexec {vendors_runner}\n")
     needs, target = qnn_sdk.htp_needs(sdk, phone, 75), named_target(PHONE)
-    with contextlib.closing(DeviceProcess(target, needs, runner_files(target, needs, own), Limits())) as device:
+    files = runner_files(target, needs, own)
+    with contextlib.closing(DeviceProcess(target, needs, files, Limits(), Resources())) as device:
         device.start()
     assert seen.read_text().split() == ["libQnnHtpV75Skel.so", *sorted([*names, "libQnnHtpV75Skel.so"])]
     assert not needs.emulated
@@ -153,6 +174,7 @@ def test_adb_gives_a_phone_the_qnn_libraries_and_their_search_paths(vendors_runn
         ("ssh://me:secret@board", "^target board: a password"),
         ("ssh://board/a%0Ab", "control character"),
         ("adb://", "needs a serial"),
+        ("adb://phone?soc=", "soc=NAME"),
         ("native?allow=anything", "allow=flush-subnormals"),
     ],
 )

@@ -102,6 +102,16 @@ def test_a_lost_target_stops_the_run_and_resume_finishes_it(edge_cts, lowerings,
     assert not (results / "previous").exists()
 
 
+def test_a_fault_of_the_setup_stops_the_run_and_leaves_no_record(edge_cts, lowerings, fault, tmp_path, monkeypatch):
+    monkeypatch.setenv("UNSTABLE_FOLDER", str(fault.parent))
+    results = tmp_path / "results"
+    command = ["run", "--backend", "stored:Fragile", *CHOICE[2:], "--in-process", "--target", "native"]
+    fault.write_text("unready")
+    status, output = edge_cts(*command, "--results", results)
+    assert (status, list(results.iterdir())) == (2, []), output
+    assert "no accelerator, error 1008. To mend it: plug it in" in " ".join(output.split())
+
+
 def test_a_lab_of_remote_workers_lowers_each_pack_once_for_all_targets(
     edge_cts, lowerings, sshd, tmp_path, monkeypatch
 ):

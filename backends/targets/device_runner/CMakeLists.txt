@@ -1,9 +1,10 @@
-# Builds the device runner against your own ExecuTorch, for `--runner`. See docs/lookup/device-runner.md.
+# Builds the device runner against your own ExecuTorch, for `--runner`. See docs/phones.md.
 cmake_minimum_required(VERSION 3.19)
 project(edge_cts_runner CXX)
 
 set(EDGE_CTS_LIBRARIES "" CACHE STRING "More targets or library files to link whole, such as your delegate")
 set(EDGE_CTS_RUNTIME_VERSION "" CACHE STRING "What run.json says of the runtime. Default: ExecuTorch's version")
+set(EDGE_CTS_CHECKOUT "" CACHE PATH "ExecuTorch's sources, for the headers that it does not install")
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -20,17 +21,34 @@ if(EDGE_CTS_LIBRARIES)
   target_link_libraries(edge-cts-runner PRIVATE -Wl,--whole-archive ${EDGE_CTS_LIBRARIES} -Wl,--no-whole-archive)
 endif()
 
+if(EDGE_CTS_CHECKOUT)
+  get_filename_component(above_checkout "${EDGE_CTS_CHECKOUT}" DIRECTORY)
+  if(NOT EXISTS "${EDGE_CTS_CHECKOUT}/runtime/executor/program.h" OR NOT EDGE_CTS_CHECKOUT MATCHES "/executorch$")
+    message(FATAL_ERROR "EDGE_CTS_CHECKOUT must be ExecuTorch's sources, in a folder named executorch")
+  endif()
+  # Searched last, so that nothing else in that folder can stand in for a header.
+  target_compile_options(edge-cts-runner PRIVATE "-idirafter${above_checkout}")
+endif()
+
+# A shared library goes beside the runner, from where the suite takes it to the target. Not all are installed in lib/.
 function(link_first_of)
   foreach(name IN LISTS ARGN)
     if(TARGET ${name})
       target_link_libraries(edge-cts-runner PRIVATE ${name})
+      get_target_property(type ${name} TYPE)
+      if(type STREQUAL "SHARED_LIBRARY")
+        add_custom_command(
+          TARGET edge-cts-runner POST_BUILD VERBATIM
+          COMMAND "${CMAKE_COMMAND}" -E copy_if_different "$<TARGET_FILE:${name}>" "$<TARGET_FILE_DIR:edge-cts-runner>"
+        )
+      endif()
       return()
     endif()
   endforeach()
 endfunction()
 
 if(EXECUTORCH_RUNTIME_LIBRARY_DIR)
-  # A wheel. Its shared libraries go beside the runner, from where the suite takes them to the target.
+  # A wheel. All its libraries are shared.
   foreach(name IN ITEMS "" _kernels_optimized _kernels_quantized _threadpool _etdump _backend_xnnpack)
     set(library "${EXECUTORCH_RUNTIME_LIBRARY_DIR}/libexecutorch${name}.so")
     file(COPY "${library}" DESTINATION "${CMAKE_CURRENT_BINARY_DIR}")
@@ -40,7 +58,7 @@ if(EXECUTORCH_RUNTIME_LIBRARY_DIR)
   target_compile_definitions(edge-cts-runner PRIVATE EDGE_CTS_THREADPOOL EDGE_CTS_ETDUMP EDGE_CTS_WEIGHTS)
 else()
   # A build from source, after `cmake --install`. It has whichever of these were turned on.
-  target_link_libraries(edge-cts-runner PRIVATE executorch)
+  link_first_of(executorch)
   link_first_of(optimized_native_cpu_ops_lib portable_ops_lib)
   foreach(name IN ITEMS quantized_ops_lib xnnpack_backend qnn_executorch_backend extension_threadpool etdump flatccrt)
     link_first_of(${name})
@@ -54,6 +72,9 @@ else()
   endif()
   if(TARGET etdump)
     target_compile_definitions(edge-cts-runner PRIVATE EDGE_CTS_ETDUMP)
+  endif()
+  if(NOT EDGE_CTS_CHECKOUT)
+    message(STATUS "Without -DEDGE_CTS_CHECKOUT=DIR, the runner will lack the headers for --profile and .ptd weights")
   endif()
 endif()
 

@@ -48,9 +48,9 @@ std::string describe_machine() {
   utsname system = {};
   uname(&system);
 #ifdef EDGE_CTS_WEIGHTS
-  const char* takes = "methods weights";
+  const char* takes = "cores methods weights";
 #else
-  const char* takes = "methods";
+  const char* takes = "cores methods";
 #endif
   return std::string("architecture=") + system.machine + "\nfeatures=" + features() + "\ntakes=" + takes +
          "\nruntime=" EDGE_CTS_RUNTIME_VERSION "\n";

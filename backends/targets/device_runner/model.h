@@ -2,7 +2,6 @@
 #pragma once
 
 #include <executorch/extension/data_loader/buffer_data_loader.h>
-#include <executorch/extension/memory_allocator/malloc_memory_allocator.h>
 #include <executorch/runtime/executor/method.h>
 #include <executorch/runtime/executor/program.h>
 
@@ -15,6 +14,7 @@
 #include <vector>
 
 #include "bundle.h"
+#include "heap.h"
 
 #ifdef EDGE_CTS_WEIGHTS
 #include <executorch/extension/flat_tensor/flat_tensor_data_map.h>
@@ -298,7 +298,7 @@ class Model {
   executorch::extension::BufferDataLoader loader_;
   et::Program program_;
   Weights weights_;
-  executorch::extension::MallocMemoryAllocator lasting_, temporary_;
+  Heap lasting_, temporary_;
   std::vector<std::vector<uint8_t>> buffers_;
   std::map<std::string, Loaded> methods_;
 };

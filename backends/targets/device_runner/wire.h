@@ -12,7 +12,10 @@
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the protocol is little-endian");
 
-// A build from source may lack the libraries that read a .ptd, or their headers.
+// An install from source may have these libraries without their headers.
+#if defined(EDGE_CTS_ETDUMP) && !__has_include(<executorch/devtools/etdump/etdump_flatcc.h>)
+#undef EDGE_CTS_ETDUMP
+#endif
 #if defined(EDGE_CTS_WEIGHTS) && !(__has_include(<executorch/extension/flat_tensor/flat_tensor_data_map.h>) && \
                                    __has_include(<executorch/extension/named_data_map/merged_data_map.h>))
 #undef EDGE_CTS_WEIGHTS

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "cores.h"
 #include "timing.h"
 
 #ifdef EDGE_CTS_ETDUMP
@@ -65,13 +66,16 @@ class Worker {
  private:
   void start(Reader& fields) {
     fields.take(sizeof(double) + sizeof(uint64_t));  // the limits, which are the supervisor's business
+    const uint32_t threads = fields.get<uint32_t>();
+    const bool trace = fields.get<uint8_t>();
+    cores_.pin(fields);
     et::runtime_init();
-    set_threads(fields.get<uint32_t>());
-    if (!fields.get<uint8_t>()) return;
+    set_threads(threads);
+    if (!trace) return;
 #ifdef EDGE_CTS_ETDUMP
     tracer_ = new executorch::etdump::ETDumpGen();
 #else
-    throw Refusal("the runner was built without ETDump");
+    throw Refusal("the runner was built without ETDump's library or its headers");
 #endif
   }
 
@@ -112,9 +116,12 @@ class Worker {
     const uint64_t kilobytes_before = memory_figure("VmRSS:");
     std::string program(file ? static_cast<size_t>(file.tellg()) : 0, '\0');
     if (!file.seekg(0).read(program.data(), program.size())) throw Refusal("cannot read a stored program");
-    return block.run(program, kilobytes_before);
+    std::string measured = block.run(program, kilobytes_before);
+    cores_.require_kept();
+    return measured;
   }
 
+  Cores cores_;
   et::EventTracer* tracer_ = nullptr;  // it lives as long as the process
   std::string program_;
   std::optional<Model> model_;
