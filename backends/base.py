@@ -13,6 +13,7 @@ import torch
 from edge_cts.backends.inspection.inspector import Inspector
 from edge_cts.backends.pte_delegates import DelegateReader
 from edge_cts.backends.recipe import Recipe
+from edge_cts.reference.limits import Limit
 from edge_cts.reference.precision import Allowance, Precision, precision_named
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Backend",
     "ExportSetting",
     "Inexpressible",
+    "Limit",
     "Node",
     "Platform",
     "Precision",
@@ -115,6 +117,8 @@ class TargetNeeds:
     files: Sequence[Path] = ()  # copied to the runner's working folder, which is on its LD_LIBRARY_PATH
     environment: Mapping[str, str] = field(default_factory=dict)
     emulated: bool = False  # on this platform, the kernels are not the product's
+    # Regular expressions for lines of the log which mean that the device is not set up, each with its remedy.
+    setup_faults: Mapping[str, str] = field(default_factory=dict)
 
 
 class Backend(ABC):
@@ -124,6 +128,7 @@ class Backend(ABC):
     own_precisions: ClassVar[Sequence[Precision]] = ()  # the rows of those that are not in the suite's table
     default_options: ClassVar[Mapping[str, str]] = {}  # the keys that --backend-option may set
     allowances: ClassVar[frozenset[Allowance]] = frozenset()
+    limits: ClassVar[frozenset[Limit]] = frozenset()  # a case beyond one is declined, and never lowered
     packages: ClassVar[Sequence[str]] = ()  # distributions whose versions go into run.json
     emulated: ClassVar[bool] = False  # the kernels on the host are not the product's
     emulation_note: ClassVar[str] = ""  # what is real and what is not, for reports
@@ -193,7 +198,10 @@ class Backend(ABC):
 
     @abstractmethod
     def load(self, program: Program) -> Runnable:
-        """Give something to call on the host. It keeps the model's state from call to call."""
+        """Give something to call on the host. It keeps the model's state from call to call.
+
+        Several may be in use at once. One is unloaded by dropping the last reference to it.
+        """
 
     def target_needs(self, platform: Platform) -> TargetNeeds | None:
         """None if its programs do not run on such a target. Raise Unavailable if they would, but a file is missing."""

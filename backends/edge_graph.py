@@ -45,7 +45,7 @@ def to_aten(program: ExportedProgram) -> ExportedProgram:
 
 def from_aten(program: ExportedProgram, like: ExportedProgram) -> ExportedProgram:
     """Undo `to_aten`, on a program that may have been rewritten since. `like` is the edge program that it came from."""
-    return _convert(program, _call_edge, like.verifiers)
+    return _convert(program, call_edge, like.verifiers)
 
 
 def call_aten(node: Node) -> None:
@@ -64,7 +64,8 @@ def call_aten(node: Node) -> None:
     node.target = op
 
 
-def _call_edge(node: Node) -> None:
+def call_edge(node: Node) -> None:
+    """Undo `call_aten`, or make a new node call the edge operator."""
     name, edge_op, kwargs = node.meta.pop(_EDGE_CALL, (None, None, None))
     if name == str(node.target):
         node.target, node.kwargs = edge_op, kwargs

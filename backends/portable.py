@@ -5,6 +5,10 @@ from typing import Any
 
 from edge_cts.backends.base import Allowance
 from edge_cts.backends.executorch_backend import ExecuTorchBackend
+from edge_cts.backends.retrace_speedups import spare_passes_their_retracing
+from edge_cts.backends.torch_speedups import BACKEND_PATCHES
+
+BACKEND_PATCHES.append(spare_passes_their_retracing)
 
 
 class PortableBackend(ExecuTorchBackend):

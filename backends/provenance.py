@@ -8,14 +8,14 @@ import torch
 from torch.fx import GraphModule
 
 from edge_cts.backends.base import Node
-from edge_cts.reference.programs.queries import is_bookkeeping, is_quantize_or_dequantize, module_path
+from edge_cts.reference.programs.queries import graphs_of, is_bookkeeping, is_quantize_or_dequantize, module_path
 
 _KEY = "edge_cts_source"
 
 
 def label_sources(graph_module: GraphModule) -> None:
     """torch copies meta["custom"] to whatever a node is decomposed or retraced into."""
-    for node in graph_module.graph.nodes:
+    for node in (node for graph in graphs_of(graph_module) for node in graph.nodes):
         if isinstance(node.target, torch._ops.OpOverload):
             node.meta["custom"] = {_KEY: (str(node.target), module_path(node)), **node.meta.get("custom", {})}
 

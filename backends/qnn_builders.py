@@ -1,6 +1,6 @@
 """What is known of the builders of QNN."""
 
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Collection, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any
@@ -11,8 +11,9 @@ from torch.fx import Node
 
 from edge_cts.backends.edge_graph import operator_name
 from edge_cts.backends.inspection.builder_inspector import BuilderInspector, Call, Recording
-from edge_cts.backends.inspection.node_visitors import observing_visitors
+from edge_cts.backends.inspection.node_visitors import observing_visitors, replacing_visitors
 from edge_cts.backends.qnn_capture import capture_graphs, qualcomm
+from edge_cts.backends.qnn_splicing import QnnSplice, answering_builder, reference_builder
 from edge_cts.reference import qnn
 from edge_cts.reference.emitted.errors import require
 from edge_cts.reference.emitted.graph import Graph
@@ -56,6 +57,17 @@ class QnnBuilders(BuilderInspector):
             finally:
                 # The partitioner calls builders too, to ask whether a node is supported. That counts if they raise.
                 recording.calls += [call for call in asked.calls if call.error]
+
+    def has_reference(self, op: str) -> bool:
+        return QnnSplice.has_rule(op)
+
+    @contextmanager
+    def building_by_reference(self, ops: Collection[str]) -> Iterator[None]:
+        with (
+            replacing_visitors(qualcomm("qnn_preprocess"), ops, reference_builder),
+            replacing_visitors(qualcomm("builders.node_visitor_manager"), ops, answering_builder),
+        ):
+            yield
 
     def validate(self, graph: Graph) -> None:
         require(graph.inputs and graph.ops, "QNN takes no graph without inputs or ops")

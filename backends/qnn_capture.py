@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from math import prod
 from typing import Any
 from unittest.mock import patch
 
@@ -18,6 +19,7 @@ from edge_cts.reference.emitted.graph import (
     Graph,
     Op,
     OtherEncoding,
+    Shape,
     Tensor,
 )
 from edge_cts.reference.emitted.values import as_read
@@ -80,7 +82,7 @@ def _recording_classes(bindings: Any) -> dict[str, Any]:
             static = _as_read(data, dtype, shape) if self.role == "STATIC" else None
             if static is not None and (spare := 8 - fields.get("bitwidth", 8)) and dtype is DataType.SFIXED_POINT_8:
                 static = static << spare >> spare  # QNN reads the low bits, with their sign.
-            self.tensor = Tensor(name, dtype, shape, _encoding(encoding, fields), static)
+            self.tensor = Tensor(name, dtype, shape, _encoding(encoding, fields, shape), static)
 
     class PyQnnOpWrapper(bindings.PyQnnOpWrapper):  # type: ignore[misc]
         def __init__(self, name: str, package: str, op_type: str) -> None:
@@ -113,14 +115,29 @@ def _data_type(data_type: Any) -> DataType:
     return DataType[data_type.name.removeprefix("QNN_DATATYPE_")]
 
 
-def _encoding(encoding: Any, fields: dict[str, Any]) -> AnyEncoding | None:
+def _encoding(encoding: Any, fields: dict[str, Any], shape: Shape) -> AnyEncoding | None:
     kind = encoding.name.removeprefix("QNN_QUANTIZATION_ENCODING_")
     if kind in ("SCALE_OFFSET", "BW_SCALE_OFFSET"):
         return Encoding(float(np.float32(fields["scale"])), int(fields["offset"]))
     if kind in ("AXIS_SCALE_OFFSET", "BW_AXIS_SCALE_OFFSET"):
         pairs = fields["scale_offset"]
         return ChannelEncoding(tuple(pairs["scale"].tolist()), tuple(pairs["offset"].tolist()), int(fields["axis"]))
+    if kind == "BLOCKWISE_EXPANSION" and (blocks := _block_encoding(fields, shape)):
+        return blocks
     return None if kind == "UNDEFINED" else OtherEncoding(kind, dict(fields))
+
+
+def _block_encoding(fields: dict[str, Any], shape: Shape) -> ChannelEncoding | None:
+    """A block's scale is an integer times its channel's. The order of blocks is established only for a matrix."""
+    axis, channels = int(fields["axis"]), fields["block_scale_offset"]
+    if prod(shape[:-2]) != 1 or axis < len(shape) - 2:
+        return None
+    steps = np.reshape(fields["block_scales"], (len(channels), -1))
+    block = prod(shape) // steps.size
+    scales, offsets = channels["scale"][:, None] * steps, np.broadcast_to(channels["offset"][:, None], steps.shape)
+    if axis == len(shape) - 1:  # A block then runs down a column, so each element is given its own scale.
+        scales, offsets, block = scales.T.repeat(block, 0), offsets.T.repeat(block, 0), 1
+    return ChannelEncoding(tuple(scales.ravel().tolist()), tuple(offsets.ravel().tolist()), axis, block)
 
 
 def _as_read(data: Array, dtype: DataType, shape: tuple[int, ...]) -> Array:

@@ -10,11 +10,12 @@ import torch
 from executorch.exir import to_edge
 from torch.fx import Graph, Node
 
-from edge_cts.backends import qnn_tags
+from edge_cts.backends import qnn_flows, qnn_tagging, qnn_tags
 from edge_cts.backends.inspection.hooks import preprocess_until
 from edge_cts.backends.inspection.pass_inspector import PassInspector
 
 _PACKAGE = "executorch.backends.qualcomm"
+_LAYOUT = "LayoutTransform"
 
 
 class QnnPasses(PassInspector):
@@ -22,6 +23,7 @@ class QnnPasses(PassInspector):
     metadata = (qnn_tags.QUANTIZATION, qnn_tags.REQUANTIZATION, qnn_tags.AXIS_ORDER, qnn_tags.PERMUTES_INSERTED)
     understood = (_PACKAGE,)
     modules = (f"{_PACKAGE}._passes", f"{_PACKAGE}._passes.*pass_manager")
+    behind_builders = (_LAYOUT,)
 
     @contextlib.contextmanager
     def without_builders(self) -> Iterator[None]:
@@ -37,15 +39,21 @@ class QnnPasses(PassInspector):
         qnn_tags.spell_out_layout(graph, constants)
         qnn_tags.spell_out_quantization(graph, constants)
 
-    def flow(self, flow: str, backend: Any, name: str) -> contextlib.AbstractContextManager[Any]:
-        """In "exported", a pass runs alone on ATen operators. "linear_as_conv2d" switches on the pass that does so."""
-        from executorch.backends.qualcomm.utils import utils
+    def to_reference(self, step: Any, graph: Graph) -> None:
+        if self.name(step) == _LAYOUT:
+            qnn_tagging.clear_layouts(graph)
 
+    def from_reference(self, step: Any, graph: Graph, given: Graph) -> None:
+        qnn_tagging.spell_as_the_builders_do(graph)
+        if self.name(step) == _LAYOUT:
+            qnn_tagging.tag_layouts(graph, step.insert_permute)
+
+    def flow(self, flow: str, backend: Any, name: str) -> contextlib.AbstractContextManager[Any]:
+        """In "exported", a pass runs alone on ATen operators. `qnn_flows` switches on those that are off."""
         if flow == "exported":
             return mock.patch.object(backend, "lower", partial(super().run_alone, name))
-        if flow == "linear_as_conv2d":
-            lower = partial(utils.to_edge_transform_and_lower_to_qnn, convert_linear_to_conv2d=True)
-            return mock.patch.object(utils, "to_edge_transform_and_lower_to_qnn", lower)
+        if flow in qnn_flows.FLOWS:
+            return qnn_flows.FLOWS[flow](backend, name)
         return super().flow(flow, backend, name)
 
     def run_alone(self, name: str, module: torch.nn.Module, inputs: tuple[Any, ...], shapes: Any, *rest: Any) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import importlib.metadata
 import importlib.util
 import os
 import platform
@@ -12,6 +13,7 @@ import torch  # noqa: F401  Loading QNN before torch ends in a segfault on the f
 
 from edge_cts.backends.base import Platform, TargetNeeds, Unavailable
 from edge_cts.backends.cache_folder import cache_folder
+from edge_cts.reference.tried_versions import TORCH_BY_EXECUTORCH, release
 
 HOST_LIBRARIES = Path("lib/x86_64-linux-clang")
 _CORE_LIBRARIES = "libQnnHtp.so", "libQnnSystem.so"
@@ -19,7 +21,8 @@ _DEVICE_LIBRARIES = {
     ("android", "aarch64"): Path("lib/aarch64-android"),
     ("linux", "aarch64"): Path("lib/aarch64-oe-linux-gcc11.2"),
 }
-INSTALL = "pip install onnxruntime-qnn==2.5.0 (beside executorch 1.5), or onnxruntime-qnn==2.7.0 (beside 1.6)"
+_WHEEL = "onnxruntime-qnn"
+_WHEEL_BY_EXECUTORCH = {"1.5.1": "2.5.0", "1.6.0": "2.7.0"}  # known to work
 
 
 @functools.cache
@@ -33,9 +36,21 @@ def load_sdk() -> Path:
         try:
             ctypes.CDLL(str(root / HOST_LIBRARIES / name))
         except OSError as error:
-            remedy = "point QNN_SDK_ROOT at a QNN SDK, or unset QNN_SDK_ROOT" if own_root else INSTALL
+            remedy = "point QNN_SDK_ROOT at a QNN SDK, or unset QNN_SDK_ROOT" if own_root else _install()
             raise Unavailable(f"cannot load {name}: {error}", remedy) from error
+    # ExecuTorch will open QNN again with RTLD_GLOBAL, and LLVM's C++ runtime with it. Unless GNU's comes first, a
+    # library that a model imports later mixes the two, and the next C++ exception ends in a segfault.
+    ctypes.CDLL("libstdc++.so.6", ctypes.RTLD_GLOBAL)
     os.environ["QNN_SDK_ROOT"] = str(root)
+    wheel = None if own_root else importlib.metadata.version(_WHEEL)
+    if not (wheel and wheel == _WHEEL_BY_EXECUTORCH.get(_executorch())) and not _opens_device():
+        if own_root:
+            sdk, remedy = "the SDK at QNN_SDK_ROOT", f"unset QNN_SDK_ROOT and {_install()}"
+            remedy = f"point QNN_SDK_ROOT at the SDK that this executorch was built for, or {remedy}"
+        else:
+            del os.environ["QNN_SDK_ROOT"]  # or a second call would take it for the user's
+            sdk, remedy = f"{_WHEEL} {wheel}", _install()
+        raise Unavailable(f"executorch {_executorch()} cannot open the HTP emulator of {sdk}", remedy)
     return root
 
 
@@ -59,11 +74,36 @@ def htp_needs(root: Path, target: Platform, htp_architecture: int) -> TargetNeed
     return TargetNeeds(delegate, files, {"ADSP_LIBRARY_PATH": "."})
 
 
+def _opens_device() -> bool:
+    """With an SDK that ExecuTorch does not fit, every lowering raises, as if the backend were at fault."""
+    from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
+    from executorch.backends.qualcomm.utils import utils
+    from executorch.backends.qualcomm.utils.qnn_manager_lifecycle import QnnManagerContext
+
+    specs = utils.generate_qnn_executorch_compiler_spec(QcomChipset.SM8650, utils.generate_htp_compiler_spec(True))
+    try:
+        with QnnManagerContext({"forward": specs}):
+            return True
+    except RuntimeError:
+        return False
+
+
+def _install() -> str:
+    if wheel := _WHEEL_BY_EXECUTORCH.get(_executorch()):
+        return f"pip install {_WHEEL}=={wheel}"
+    executorch, wheel = list(_WHEEL_BY_EXECUTORCH.items())[-1]
+    return f"pip install executorch=={executorch} torch=={TORCH_BY_EXECUTORCH[executorch]} {_WHEEL}=={wheel}"
+
+
+def _executorch() -> str:
+    return release(importlib.metadata.version("executorch"))
+
+
 def _root_from_wheel() -> Path:
     """A folder laid out like the SDK, whose libraries are those of the onnxruntime-qnn wheel."""
     wheel = importlib.util.find_spec("onnxruntime_qnn")
     if wheel is None or wheel.origin is None:
-        raise Unavailable("the HTP emulator is not installed", INSTALL)
+        raise Unavailable("the HTP emulator is not installed", _install())
     libraries = Path(wheel.origin).parent
     root = cache_folder() / "qnn-sdk" / libraries.relative_to(libraries.anchor)
     link = root / HOST_LIBRARIES

@@ -17,10 +17,12 @@ from edge_cts.backends.inspection.spelling import (
     is_tuple,
     rank,
 )
-from edge_cts.reference.programs.queries import base_name, is_dequantize, is_quantize
+from edge_cts.reference.programs.queries import base_name, declared_dtype, is_dequantize, is_quantize
 
 QUANTIZATION = "quant_attrs"
 REQUANTIZATION = "requantize"  # by the name of the reader that gets other attributes
+INTEGER_IO = "q_tensor_io"  # the dtype in which the caller gives or takes this tensor, if that is not its own
+OUTPUT_ENCODINGS = "quant_attrs_map"  # on the output node, by the node that is returned
 AXIS_ORDER = "axis_order"
 PERMUTES_INSERTED = "layout_change"  # until it appears, axis orders only serve the partitioner's questions
 
@@ -52,6 +54,7 @@ def spell_out_layout(graph: Graph, constants: Collection[Node]) -> None:
                 node.replace_input_with(source, add_before(node, "layout", aten.movedim.int, source, *axes))
         if not blind and (rank(node) or 0) > 2:
             follow_with(node, "layout", aten.movedim.int, 1, -1)
+    _drop(graph, AXIS_ORDER, PERMUTES_INSERTED)
 
 
 def spell_out_quantization(graph: Graph, constants: Mapping[Node, Any]) -> None:
@@ -75,6 +78,30 @@ def spell_out_quantization(graph: Graph, constants: Mapping[Node, Any]) -> None:
                 reader.replace_input_with(node, _convert(_convert(real, "quantize", again), "dequantize", again))
             else:
                 reader.replace_input_with(node, real)
+    _drop(graph, QUANTIZATION, REQUANTIZATION)
+    _spell_out_halves(graph)
+
+
+def _drop(graph: Graph, *keys: str) -> None:
+    """What is spelled out must not be so again."""
+    for node in graph.nodes:
+        node.meta = {key: value for key, value in node.meta.items() if key not in keys}
+
+
+def _spell_out_halves(graph: Graph) -> None:
+    """A layer that is given halves has its float weight and bias stored as halves."""
+    for node in list(graph.nodes):
+        if base_name(str(node.target)) in ("linear", "convolution") and declared_dtype(node) == torch.float16:
+            for stored in node.all_input_nodes[1:]:
+                if declared_dtype(stored) != torch.float16:
+                    node.replace_input_with(stored, add_before(node, "halves", aten.to.dtype, stored, torch.float16))
+
+
+def integers_at_the_boundary(node: Node) -> torch.dtype | None:
+    """What a user asks for who gives and takes quantized tensors as they are."""
+    attributes = node.meta.get(QUANTIZATION)
+    at_the_boundary = node.op == "placeholder" or any(user.op == "output" for user in node.users)
+    return attributes["dtype"] if attributes and at_the_boundary and declared_dtype(node).is_floating_point else None
 
 
 def _is_real(node: Node, value: torch.Tensor, attributes: Mapping[str, Any]) -> bool:

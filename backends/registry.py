@@ -1,10 +1,12 @@
 """Finds adapters by name. Listing them imports none of them."""
 
 import pkgutil
+import sys
 from collections.abc import Iterable, Mapping
 from importlib.metadata import entry_points
 
 from edge_cts.backends.base import Backend, Unavailable
+from edge_cts.backends.package_sets import PackageSet
 
 ENTRY_POINT_GROUP = "edge_cts.backends"
 BASELINE_BACKEND = "portable"  # what bench compares every backend with
@@ -14,16 +16,56 @@ _BUILT_IN = {
     "glow": "edge_cts.backends.glow:GlowBackend",
     "portable": "edge_cts.backends.portable:PortableBackend",
 }
+# They are made of the references, and run only when they are named.
+REFERENCE_BACKENDS = {
+    "xnnpack-reference": "edge_cts.backends.xnnpack_reference:XnnpackReferenceBackend",
+    "qnn-reference": "edge_cts.backends.qnn_reference:QnnReferenceBackend",
+}
+_BUILT_IN |= REFERENCE_BACKENDS
+# They too run only when they are named, once `edge-cts install` has fetched their packages.
+OPTIONAL_BACKENDS = {
+    "openvino": "edge_cts.backends.openvino:OpenvinoBackend",
+    "tosa": "edge_cts.backends.tosa:TosaBackend",
+}
 
 
 def known_backends() -> dict[str, str]:
-    """Each name, with the module:Class that it stands for."""
+    """Each name, with the module:Class that it stands for. A vendor's own adapter takes an optional one's name."""
     installed = {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)}
-    return _BUILT_IN | {name: value for name, value in sorted(installed.items()) if name not in _BUILT_IN}
+    vendors = {name: value for name, value in sorted(installed.items()) if name not in _BUILT_IN}
+    return _BUILT_IN | OPTIONAL_BACKENDS | vendors
+
+
+def optional_backends() -> list[str]:
+    return [name for name, address in known_backends().items() if OPTIONAL_BACKENDS.get(name) == address]
+
+
+def is_installed(optional: str) -> bool:
+    return PackageSet.of(optional).folder.is_dir()
+
+
+def use_installed(optional: str) -> None:
+    """For that adapter's `prepare`: from now on this process imports its pinned packages, before any others."""
+    if not is_installed(optional):
+        raise Unavailable("its packages are not installed", f"edge-cts install {optional}")
+    if (folder := str(PackageSet.of(optional).folder)) not in sys.path:
+        sys.path.insert(0, folder)
+
+
+def default_backends() -> list[str]:
+    """Those that run if none is named."""
+    only_if_named = {*REFERENCE_BACKENDS, *optional_backends()}
+    return [name for name in known_backends() if name not in only_if_named]
+
+
+def real_backend(name: str) -> str:
+    """The one whose library a backend of references runs on. Any other is its own."""
+    return name.removesuffix("-reference") if name in REFERENCE_BACKENDS else name
 
 
 def all_built_in(names: Iterable[str]) -> bool:
-    return set(names) <= _BUILT_IN.keys()
+    outside = set(names) - _BUILT_IN.keys()
+    return not outside or outside <= set(optional_backends())
 
 
 def spelled(name: str) -> str:

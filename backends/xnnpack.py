@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
 from executorch.backends.xnnpack.partition.config.gemm_configs import AddmmConfig, LinearConfig
@@ -18,16 +18,25 @@ from edge_cts.backends.executorch_backend import ExecuTorchBackend
 from edge_cts.backends.four_bits import quantize_in_groups
 from edge_cts.backends.four_bits_speedups import give_affine_operators_their_shapes
 from edge_cts.backends.inspection.inspector import Inspector
+from edge_cts.backends.partition_speedups import partition_without_rescanning
 from edge_cts.backends.pte_delegates import DelegateReader
+from edge_cts.backends.retrace_speedups import spare_passes_their_retracing
 from edge_cts.backends.torch_speedups import BACKEND_PATCHES
 from edge_cts.backends.xnnpack_builders import XnnpackBuilders
 from edge_cts.backends.xnnpack_delegates import XnnpackDelegates
 from edge_cts.backends.xnnpack_partitioning import XnnpackPartitioning
 from edge_cts.backends.xnnpack_passes import XnnpackPasses
-from edge_cts.backends.xnnpack_speedups import remember_quantizer_patterns, spare_partitioner_the_source_lines
+from edge_cts.backends.xnnpack_patterns import build_patterns_on_demand
+from edge_cts.backends.xnnpack_remedies import XnnpackRemedies
+from edge_cts.backends.xnnpack_speedups import (
+    remember_quantizer_patterns,
+    remember_type_hints,
+    spare_partitioner_the_source_lines,
+)
 
 BACKEND_PATCHES.extend([remember_quantizer_patterns, spare_partitioner_the_source_lines])
-BACKEND_PATCHES.append(give_affine_operators_their_shapes)
+BACKEND_PATCHES.extend([give_affine_operators_their_shapes, build_patterns_on_demand])
+BACKEND_PATCHES.extend([spare_passes_their_retracing, partition_without_rescanning, remember_type_hints])
 
 _FOUR_BITS = "8da4w"  # It is torchao's recipe, and takes neither XNNPACK's quantizer nor calibration.
 
@@ -35,7 +44,7 @@ _FOUR_BITS = "8da4w"  # It is torchao's recipe, and takes neither XNNPACK's quan
 class XnnpackBackend(ExecuTorchBackend):
     precisions = ("fp32", "fp16", "bf16", "int8", "int8-dynamic", "8da4w")
     allowances = frozenset({Allowance.FP16_ACCUMULATION, Allowance.FLUSH_SUBNORMALS})
-    delegate_ids = ("XnnpackBackend",)
+    delegate_ids: ClassVar[Sequence[str]] = ("XnnpackBackend",)
     packs = True
     cacheable = True
 
@@ -69,7 +78,7 @@ class XnnpackBackend(ExecuTorchBackend):
         return XnnpackDelegates()
 
     def inspector(self) -> Inspector:
-        return Inspector(XnnpackPasses(), XnnpackBuilders(), XnnpackPartitioning())
+        return Inspector(XnnpackPasses(), XnnpackBuilders(), XnnpackPartitioning(), XnnpackRemedies())
 
     def target_needs(self, platform: Platform) -> TargetNeeds | None:
         return TargetNeeds(libraries=["executorch_backend_xnnpack"])

@@ -1,7 +1,7 @@
 """What is known of the builders of XNNPACK."""
 
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
@@ -14,9 +14,10 @@ from torch.fx import Node
 
 from edge_cts.backends.edge_graph import operator_name
 from edge_cts.backends.inspection.builder_inspector import Build, BuilderInspector, Call, Recording
-from edge_cts.backends.inspection.node_visitors import observing_visitors
+from edge_cts.backends.inspection.node_visitors import observing_visitors, replacing_visitors
 from edge_cts.backends.targets.protocol import PTE
 from edge_cts.backends.xnnpack_capture import delegates_of, read_graph, value_name
+from edge_cts.backends.xnnpack_splicing import XnnpackSplice, reference_builder
 from edge_cts.reference import xnnpack
 from edge_cts.reference.emitted.errors import NotInterpretable
 from edge_cts.reference.emitted.graph import Graph, Tensor
@@ -49,6 +50,12 @@ class XnnpackBuilders(BuilderInspector):
             patch.object(xnnpack_preprocess, "serialize_xnnpack_binary", serialize_and_finish),
         ):
             yield
+
+    def has_reference(self, op: str) -> bool:
+        return XnnpackSplice.has_rule(op)
+
+    def building_by_reference(self, ops: Collection[str]) -> AbstractContextManager[Any]:
+        return replacing_visitors(xnnpack_preprocess, ops, reference_builder)
 
     def graphs(self, recording: Recording, files: Mapping[str, bytes]) -> Mapping[bytes, Graph]:
         delegates, weights = delegates_of(files[PTE])

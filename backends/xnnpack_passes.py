@@ -12,9 +12,11 @@ from executorch.exir.backend.canonical_partitioners.all_node_partitioner import 
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
-from edge_cts.backends import xnnpack_tags
+from edge_cts.backends import xnnpack_tagging, xnnpack_tags
 from edge_cts.backends.inspection.hooks import preprocess_until
 from edge_cts.backends.inspection.pass_inspector import PassInspector
+
+_LAYOUT = "ChannelsLastTaggedReshapePass"
 
 
 class XnnpackPasses(PassInspector):
@@ -22,6 +24,7 @@ class XnnpackPasses(PassInspector):
     metadata = (xnnpack_tags.ACTIVATION, xnnpack_tags.NHWC)
     understood = ("executorch.backends.xnnpack",)
     modules = ("executorch.backends.xnnpack._passes",)
+    behind_builders = ("InsertPadQDQPass", "Conv1dUnsqueezePass", _LAYOUT)
 
     def without_builders(self) -> AbstractContextManager[Any]:
         return preprocess_until(xnnpack_preprocess.XnnpackBackend, xnnpack_preprocess, "get_node_visitors")
@@ -32,6 +35,15 @@ class XnnpackPasses(PassInspector):
 
     def carry_over(self, graph: Graph, earlier: Graph | None) -> None:
         xnnpack_tags.note_output_layouts(graph, earlier)
+
+    def to_reference(self, step: Any, graph: Graph) -> None:
+        xnnpack_tagging.unfuse_activations(graph)
+
+    def from_reference(self, step: Any, graph: Graph, given: Graph) -> None:
+        xnnpack_tagging.fuse_activations(graph)
+        if self.name(step) == _LAYOUT:
+            xnnpack_tagging.tag_layouts(graph, given)
+        xnnpack_tagging.tag_encodings(graph, given)
 
     def flow(self, flow: str, backend: Any, name: str) -> AbstractContextManager[Any]:
         """In "decomposed", to_edge runs before partitioning. In "whole", the delegate then gets the whole graph."""

@@ -1,11 +1,14 @@
 """Patches that make lowering to XNNPACK cheaper, on the terms of `torch_speedups`."""
 
 import copy
+import functools
+import typing
 from typing import Any
 
 import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer_utils
+from executorch.exir._serialize import _dataclass
 
 
 def spare_partitioner_the_source_lines() -> None:
@@ -25,3 +28,8 @@ def remember_quantizer_patterns() -> None:
         return copy.deepcopy(remembered[key])
 
     xnnpack_quantizer_utils._get_aten_graph_module_for_pattern = pattern_graph
+
+
+def remember_type_hints() -> None:
+    """To write one field of a delegate's graph, the serializer evaluates the annotations of its whole class."""
+    _dataclass.get_type_hints = functools.cache(typing.get_type_hints)

@@ -1,7 +1,7 @@
 """The part of an inspector that knows the builders, each of which turns one node into ops of a delegate's graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -106,6 +106,26 @@ class BuilderInspector(ABC):
     def replacing(self, builders: Mapping[str, Any]) -> AbstractContextManager[Any]:
         """Inside it, these build their operators."""
         return patch.dict(self.registry(), builders)
+
+    def with_reference(self, builder_name: str) -> AbstractContextManager[Any]:
+        """Around `lower`: the reference lowering does this one builder's work, and raises Refused where it cannot.
+
+        The name is `Add (aten.add.Tensor)`, or `Add` for all operators of that class. Raises LookupError if there is
+        no such builder, or no reference for it.
+        """
+        ops = [each.op for each in self.installed() if builder_name in (str(each), each.class_name)]
+        if not ops:
+            raise LookupError(f"there is no builder {builder_name}")
+        if not (known := list(filter(self.has_reference, ops))):
+            raise LookupError(f"{builder_name} has no reference")
+        return self.building_by_reference(known)
+
+    def has_reference(self, op: str) -> bool:
+        """Whether `building_by_reference` takes this operator."""
+        return False
+
+    def building_by_reference(self, ops: Collection[str]) -> AbstractContextManager[Any]:
+        raise NotImplementedError
 
     def graphs(self, recording: Recording, files: Mapping[str, bytes]) -> Mapping[bytes, Graph]:
         """The graph of each partition. `files` are those of the lowered program."""

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec, TensorArgument
 from torch.fx import Graph, GraphModule, Node
@@ -14,7 +16,8 @@ from edge_cts.backends.edge_graph import call_aten
 from edge_cts.backends.inspection.pass_inspector import PassInspector
 from edge_cts.backends.inspection.snapshot import Snapshot
 from edge_cts.reference.programs.editing import assemble, copy_graph
-from edge_cts.reference.programs.running import node_values
+from edge_cts.reference.programs.running import as_declared, node_values
+from edge_cts.reference.programs.state import stored_tensors
 
 
 def make_explicit(program: ExportedProgram, inputs: Sequence[Any], inspector: PassInspector) -> ExportedProgram:
@@ -44,6 +47,34 @@ def explicit(snapshot: Snapshot, inputs: Sequence[Any]) -> ExportedProgram:
         if node.op != "output" and not _describes(node.meta.get("val"), value):
             node.meta["val"] = map_aggregate(value, lambda x: x.to("meta") if isinstance(x, torch.Tensor) else x)
     return program
+
+
+def retraced(program: ExportedProgram, inputs: Sequence[Any], inspector: PassInspector) -> ExportedProgram:
+    """A copy of an explicit program that a transformation can take: one fake mode gives every `meta["val"]`."""
+    graph, copies = copy_graph(program.graph)
+    for node in graph.nodes:  # What is spelled out must not be said a second time.
+        node.meta = {key: value for key, value in node.meta.items() if key not in inspector.metadata}
+    stored = {copies[node]: value for node, value in stored_tensors(program).items()}
+    given = dict(zip((n for n in graph.find_nodes(op="placeholder") if n not in stored), inputs, strict=True))
+    # The inputs alone know which sizes are dynamic.
+    fakes = [node.meta["val"] for node in given if isinstance(node.meta["val"], FakeTensor)]
+    mode = fakes[0].fake_mode if fakes else FakeTensorMode()
+    for node, value in (stored | given).items():
+        if isinstance(value, torch.Tensor) and (node in stored or not mode.is_our_fake(node.meta["val"])):
+            node.meta["val"] = mode.from_tensor(value.detach(), static_shapes=True)
+    with mode, enable_python_dispatcher(), torch.no_grad():
+        for node in graph.nodes:
+            if node.op == "call_function" and not any(x.op == "get_attr" for x in node.all_input_nodes):
+                node.meta["val"] = as_declared(node, lambda operand: operand.meta["val"])
+    signature = program.graph_signature
+    return assemble(
+        program.graph_module,
+        graph,
+        signature.input_specs,
+        signature.output_specs,
+        program.state_dict,
+        program.constants,
+    )
 
 
 def _as_inexact_operator(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,6 +10,8 @@ from unittest import mock
 
 from executorch.exir import EdgeProgramManager, pass_base, pass_manager
 from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
+from executorch.exir.passes import MemoryPlanningPass
+from executorch.exir.program import _program
 from torch.fx.passes.infra import pass_manager as fx_pass_manager
 from torch.fx.passes.infra.pass_base import PassBase
 
@@ -52,7 +54,7 @@ def watching(watcher: Watcher, inspector: PassInspector, backend: object) -> Ite
             busy = False
 
     def method(call: Any) -> Any:
-        return lambda self, subject: watch(self, subject, lambda: call(self, subject))
+        return lambda self, subject, *args, **kw: watch(self, subject, lambda: call(self, subject, *args, **kw))
 
     def function(which: Any) -> Any:
         def watched(subject: Any, *args: Any, **kwargs: Any) -> Any:
@@ -75,6 +77,7 @@ def watching(watcher: Watcher, inspector: PassInspector, backend: object) -> Ite
     ]
     for base in (PassBase, pass_base.ExportedProgramPassBase):
         patches += [(cls, "__call__", method(cls.__call__)) for cls in _family(base) if "__call__" in vars(cls)]
+    patches += [(cls, "run", method(vars(cls)["run"])) for cls in _family(MemoryPlanningPass) if "run" in vars(cls)]
     for pattern in (*_FUNCTIONS, *inspector.functions):
         patches += [(module, name, function(getattr(module, name))) for module, name in _functions(pattern)]
     if edge_pass := getattr(backend, "edge_pass", None):
@@ -87,17 +90,29 @@ def watching(watcher: Watcher, inspector: PassInspector, backend: object) -> Ite
 
 
 @contextlib.contextmanager
-def until_emitting(before_delegation: Callable[[Any], None]) -> Iterator[None]:
-    """Ends a lowering once its delegates are made, or when `Finished` is raised."""
+def until_emitting(
+    before_delegation: Callable[[Any], None], after_delegation: Callable[[], None] | None = None
+) -> Iterator[None]:
+    """Ends a lowering once its delegates are made, or when `Finished` is raised.
+
+    With `after_delegation`, which is then called, it goes on through the passes of `to_executorch`.
+    """
+
+    def to_executorch(manager: Any, *args: Any, **kwargs: Any) -> Any:
+        if after_delegation is None:
+            raise Finished
+        after_delegation()
+        with mock.patch.object(_program, "ExecutorchProgramManager", side_effect=Finished):
+            return finish(manager, *args, **kwargs)
 
     def to_backend(manager: Any, *args: Any, **kwargs: Any) -> Any:
         before_delegation(manager.exported_program())
         return delegate(manager, *args, **kwargs)
 
-    delegate = EdgeProgramManager.to_backend
+    delegate, finish = EdgeProgramManager.to_backend, EdgeProgramManager.to_executorch
     patches: list[tuple[Any, str, Any]] = [
         (EdgeProgramManager, "to_backend", to_backend),
-        (EdgeProgramManager, "to_executorch", mock.Mock(side_effect=Finished)),
+        (EdgeProgramManager, "to_executorch", to_executorch),
     ]
     with _patched(patches), contextlib.suppress(Finished):
         yield

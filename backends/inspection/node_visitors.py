@@ -1,6 +1,7 @@
-"""Observes builders that follow ExecuTorch's convention: `get_node_visitors` gives objects with a `define_node`."""
+"""For builders that follow ExecuTorch's convention: `get_node_visitors` gives objects with a `define_node`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from typing import Any
 from unittest.mock import patch
 
@@ -23,3 +24,18 @@ def observing_visitors(
         return visitors
 
     return patch.object(module, "get_node_visitors", get_observed_visitors)
+
+
+def replacing_visitors(
+    module: Any, ops: Collection[str], builder_for: Callable[[Any], Build]
+) -> AbstractContextManager[Any]:
+    """The visitors of these operators get another `define_node`, whatever their classes by then."""
+    get_visitors = module.get_node_visitors
+
+    def get_changed_visitors(*args: Any, **kwargs: Any) -> Any:
+        visitors = get_visitors(*args, **kwargs)
+        for op in ops:
+            visitors[op].define_node = builder_for(visitors[op])
+        return visitors
+
+    return patch.object(module, "get_node_visitors", get_changed_visitors)

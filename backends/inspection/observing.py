@@ -4,7 +4,7 @@ import inspect
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,7 +16,9 @@ from edge_cts.backends.inspection import hooks
 from edge_cts.backends.inspection.explicit import explicit
 from edge_cts.backends.inspection.hooks import Finished
 from edge_cts.backends.inspection.pass_inspector import PassInspector, passes_of
-from edge_cts.backends.inspection.snapshot import Snapshot
+from edge_cts.backends.inspection.snapshot import Snapshot, call_aten_and_note
+from edge_cts.reference.programs.editing import copy_graph
+from edge_cts.reference.programs.listing import Listing
 from edge_cts.reference.programs.running import node_values
 
 __all__ = ["Finished", "Observation", "View", "observe_passes"]
@@ -48,6 +50,21 @@ class View:
         """In ATen operators, with what the metadata says spelled out."""
         return explicit(self.snapshot, self.calls[0])
 
+    @cached_property
+    def listing(self) -> Listing:
+        """As an invariant takes it."""
+        snapshot = self.snapshot
+        graph, _ = copy_graph(snapshot.graph)
+        for node in graph.nodes:
+            call_aten_and_note(node)
+        return Listing(graph, snapshot.specs, snapshot.output_specs, snapshot.held, lambda: self.values, snapshot.notes)
+
+    @cached_property
+    def values(self) -> list[dict[str, Any]]:
+        """For each call, the value of each node by its name."""
+        runs = [node_values(self.program, inputs) for inputs in self.calls]
+        return [{node.name: value for node, value in run.items()} for run in runs]
+
     def is_like(self, other: "View") -> bool:
         """The same graph, with the same inputs."""
         same_graph = self.snapshot.fingerprint == other.snapshot.fingerprint
@@ -62,6 +79,7 @@ class Observation:
     before: View = field(repr=False)
     after: View | None = field(default=None, repr=False)
     error: Exception | None = None  # what the pass raised; the lowering then raises it too
+    in_to_executorch: bool = False
 
 
 def observe_passes(
@@ -73,17 +91,19 @@ def observe_passes(
     on_pass: Callable[[Observation], None],
     on_start: Callable[[str], bool] = lambda name: True,
     delegating: bool = True,
+    to_executorch: bool = False,
 ) -> None:
     """Lower a module, as far as its passes go. `inputs` holds one tuple for each call.
 
     `on_start` gets the name of each pass as it starts, and says whether `on_pass` is to see it when it has ended.
     Either may raise `Finished` to end the lowering. What the lowering raises is left to the caller.
-    Without `delegating`, it ends where the model would be partitioned.
+    Without `delegating`, it ends where the model would be partitioned. With `to_executorch`, it goes on up to the
+    emitter.
     """
     inspector = passes_of(backend)
     observer = _Observer(inspector, [tree_leaves(call) for call in inputs], on_pass, on_start, delegating)
     with (
-        hooks.until_emitting(observer.before_delegation),
+        hooks.until_emitting(observer.before_delegation, observer.after_delegation if to_executorch else None),
         inspector.without_builders(),
         hooks.watching(observer.watch, inspector, backend),
     ):
@@ -99,6 +119,7 @@ class _Observer:
     delegating: bool
     latest: View | None = None
     model_values: Callable[[], list[dict[str, Any]]] | None = None
+    in_to_executorch: bool = False
 
     def before_delegation(self, program: ExportedProgram) -> None:
         if not self.delegating:
@@ -107,13 +128,10 @@ class _Observer:
         for node in program.graph.nodes:
             node.meta[_ORIGIN] = node.name
         model = self._view(program.graph_module, program)
+        self.model_values = lambda: model.values
 
-        @cache
-        def values() -> list[dict[str, Any]]:
-            runs = [node_values(model.program, inputs) for inputs in model.calls]
-            return [{node.name: value for node, value in run.items()} for run in runs]
-
-        self.model_values = values
+    def after_delegation(self) -> None:
+        self.model_values, self.in_to_executorch = None, True
 
     def watch(self, which: Any, subject: Any, run: Callable[[], Any]) -> Any:
         module = getattr(subject, "graph_module", subject)
@@ -125,13 +143,18 @@ class _Observer:
         name = self.inspector.name(which)
         if foreign:
             return run()
-        if not self.on_start(name):
-            # What the inspector carries over is handed from each snapshot to the next.
-            if in_delegate:
-                self._view(module, _program_of(subject))
+        shown = self.on_start(name)
+        # What the inspector carries over is handed from each snapshot to the next, and any pass may get a mark.
+        if not (shown or in_delegate or type(self.inspector).mark is not PassInspector.mark):
             return run()
         before = self._view(module, _program_of(subject))
-        seen = Observation(name, getattr(which, "__module__", ""), in_delegate, before)
+        if not shown:
+            result = run()
+            self._mark(which, _made_by(result, subject), before)
+            return result
+        seen = Observation(
+            name, getattr(which, "__module__", ""), in_delegate, before, in_to_executorch=self.in_to_executorch
+        )
         try:
             result = run()
         except Exception as error:
@@ -139,10 +162,15 @@ class _Observer:
             self.on_pass(seen)
             raise
         made = _made_by(result, subject)
+        self._mark(which, made, before)
         owner = subject if isinstance(subject, ExportedProgram) and isinstance(made, GraphModule) else made
         seen.after = self._view(getattr(made, "graph_module", made), _program_of(owner))
         self.on_pass(seen)
         return result
+
+    def _mark(self, which: Any, made: Any, before: View) -> None:
+        if isinstance(before._snapshot, Snapshot):
+            self.inspector.mark(which, made.graph, before._snapshot.graph)
 
     def _view(self, module: GraphModule, program: ExportedProgram | None) -> View:
         earlier = self.latest._snapshot if self.latest else None

@@ -9,8 +9,11 @@ from typing import Any, ClassVar
 from unittest import mock
 
 import torch
+from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 from torch.fx.passes.infra import pass_manager
+
+Transformation = Callable[[ExportedProgram], ExportedProgram]  # on ATen programs
 
 
 class PassInspector:
@@ -53,6 +56,25 @@ class PassInspector:
 
     def carry_over(self, graph: Graph, earlier: Graph | None) -> None:
         """Note in the metadata of a graph's copy what `spell_out` needs, and only the copy before it still shows."""
+
+    def mark(self, step: Any, graph: Graph, given: Graph) -> None:
+        """Where a pass changes what a graph means and leaves no sign of it, put one in `metadata` for `spell_out`.
+
+        `graph` is the real one that the pass has left, so the sign stays. `given` is a copy of the one that it got.
+        """
+
+    # A reference in the place of a pass
+
+    # By the name of a pass of the backend's own. Those of the shipped backends are in their rows.
+    references: ClassVar[Mapping[str, Transformation]] = {}
+    # The passes whose faults may show only in a builder, as those of layouts do. They are its next suspects, in order.
+    behind_builders: ClassVar[Sequence[str]] = ()
+
+    def to_reference(self, step: Any, graph: Graph) -> None:
+        """Before a reference gets this copy of a pass's graph, spell out the metadata that it could lose or misread."""
+
+    def from_reference(self, step: Any, graph: Graph, given: Graph) -> None:
+        """Leave in the reference's graph the metadata that the pass would. It keeps the names of nodes of `given`."""
 
     # Other ways to a pass
 

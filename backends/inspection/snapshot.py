@@ -9,14 +9,18 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from executorch.exir.dialects.edge._ops import EdgeOpOverload
+from executorch.exir.tensor import TensorSpec
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_map_only
 
 from edge_cts.backends.edge_graph import call_aten, convert_module
 from edge_cts.backends.inspection.pass_inspector import PassInspector
 from edge_cts.reference.programs.editing import copy_graph
+from edge_cts.reference.programs.listing import SCRATCH, WRITTEN, Spec, Written
 from edge_cts.reference.programs.state import state_of
 
 _NOTES = ("custom", "debug_handle")  # These change no result, but writing them counts as a pass's doing.
@@ -37,7 +41,11 @@ class Snapshot:
         self._earlier_copies = earlier._copies if earlier else {}
         self.graph, _ = copy_graph(module.graph)
         for node in self.graph.nodes:
-            node.meta |= {key: self._copied(node.meta[key]) for key in inspector.metadata if key in node.meta}
+            node.meta |= {
+                key: self._copied(node.meta[key]) for key in (*inspector.metadata, *_NOTES) if key in node.meta
+            }
+            _freeze_specs(node)
+        self.notes = dict(module.meta)
         placeholders = self.graph.find_nodes(op="placeholder")
         given = [InputSpec(InputKind.USER_INPUT, TensorArgument(node.name), None) for node in placeholders]
         specs = program.graph_signature.input_specs if program else given
@@ -102,8 +110,44 @@ class Snapshot:
         if isinstance(value, list):
             return list(map(self._copied, value))
         if isinstance(value, GraphModule):
-            return convert_module(value, call_aten)
+            return convert_module(value, _copy_nested)
         return copy.copy(value) if dataclasses.is_dataclass(value) else value
+
+
+def call_aten_and_note(node: Node) -> None:
+    """As `call_aten`, and the node keeps a note of what it called."""
+    if node.op == "call_function":
+        in_edge_dialect = isinstance(node.target, EdgeOpOverload)
+        op: Any = getattr(node.target, "_op") if in_edge_dialect else node.target  # noqa: B009
+        name = str(op) if isinstance(op, torch._ops.OpOverload) else op.__name__
+        order: Any = node.kwargs.get("dim_order")
+        node.meta[WRITTEN] = Written(name, in_edge_dialect, order)
+    call_aten(node)
+
+
+def _copy_nested(node: Node) -> None:
+    _freeze_specs(node)
+    call_aten_and_note(node)
+
+
+def _freeze_specs(node: Node) -> None:
+    if "spec" in node.meta:
+        node.meta["spec"] = tree_map_only(TensorSpec, _frozen, node.meta["spec"])
+    if SCRATCH in node.meta:
+        node.meta[SCRATCH] = [each if isinstance(each, Spec) else _frozen(each.spec) for each in node.meta[SCRATCH]]
+
+
+def _frozen(spec: Any) -> Spec:
+    kind = spec.device.name.lower()
+    return Spec(
+        spec.dtype,
+        tuple(spec.shape),
+        tuple(spec.dim_order),
+        spec.is_static_shape_tensor,
+        kind if kind == "cpu" else f"{kind}:{spec.device_index}",
+        spec.alignment,
+        None if None in (spec.mem_id, spec.mem_offset) else (spec.mem_id, spec.mem_offset),
+    )
 
 
 def _digest(tensor: torch.Tensor) -> tuple[Any, ...]:

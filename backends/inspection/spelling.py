@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+__all__ = ["add_after", "add_before", "follow_with"]
+
 # On each node that was added to spell out metadata: its purpose, such as "activation" or "layout".
 SPELLS_OUT = "edge_cts_spells_out"
 # True on each of the graph's own nodes whose result the backend holds with its channels last.
