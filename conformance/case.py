@@ -17,10 +17,27 @@ from edge_cts.conformance.errors import InvalidCase, first_line
 from edge_cts.conformance.task import Task
 from edge_cts.reference.precision import Precision
 
-__all__ = ["Case", "Model"]
+__all__ = ["Case", "Model", "Usage"]
 
 Level = Literal["smoke", "standard", "full"]
 _ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_./+-]*")
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What an application does around a program's calls. None of it may change their results."""
+
+    threads: int = 1
+    # A second program is loaded, called and unloaded meanwhile: the case with other weights, or this very program.
+    neighbours: Literal["", "other", "same"] = ""
+    # The last call's tensors lie in memory otherwise than those that it was exported with. It may be refused.
+    relaid: bool = False
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.threads, int) and self.threads >= 1):
+            raise ValueError(f"threads must be a whole number from 1, not {self.threads!r}")
+        if self.neighbours not in ("", "other", "same"):
+            raise ValueError(f"neighbours must be 'other' or 'same', not {self.neighbours!r}")
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,7 @@ class Model:
     task: Task | None = None
     left_out: str = ""  # what of the user's model this is not, which its verdict must say
     prompt_tokens: int = 0  # of a decoder, whose first call reads so many tokens, and each later call one
+    usage: Usage = field(default_factory=Usage)
 
     @property
     def is_users(self) -> bool:
@@ -55,11 +73,12 @@ def copy_of(module: torch.nn.Module) -> torch.nn.Module:
 class Case:
     """Tags that the harness reads:
 
-    nonfinite   has NaN or infinity; not run at a quantized precision
-    float32     its values need float32's range or resolution; run at fp32 only
-    unquantized has nothing that a quantizer could represent; not run at a quantized precision
-    model       a whole model: it has no subject, is run even if nothing is delegated, and has the low SQNR floor
-    random      its subject is a random operator, so the range of its values is all that is asked
+    nonfinite    has NaN or infinity; not run at a quantized precision
+    float32      its values need float32's range or resolution; run at fp32 only
+    unquantized  has nothing that a quantizer could represent; not run at a quantized precision
+    model        a whole model: it has no subject, is run even if nothing is delegated, and has the low SQNR floor
+    random       its subject is a random operator, so the range of its values is all that is asked
+    distribution each element of its outputs is an independent draw, and they must be distributed as PyTorch's are
     """
 
     id: str

@@ -26,7 +26,7 @@ _BATCHES = {"two": (2,), "one": (1,), "none": ()}
 _BIASES = {**ROLES, "none": None}
 
 
-def _convolution(
+def convolution(
     function: Any,
     size: tuple[int, ...],
     kernel: Any,
@@ -65,7 +65,7 @@ def cases() -> Iterator[Case]:
     operands: dict[str, Any] = {"groups": _CHANNELS, "batch": _BATCHES, "weight": ROLES, "bias": _BIASES}
     yield from family(
         "conv2d",
-        functools.partial(_convolution, F.conv2d),
+        functools.partial(convolution, F.conv2d),
         size=[(7, 9), (8, 8), (1, 1)],
         kernel=[3, 1, (2, 3), (1, 5)],
         stride=[1, 2, [2], (1, 3)],
@@ -76,7 +76,7 @@ def cases() -> Iterator[Case]:
     )
     yield from family(
         "conv1d",
-        functools.partial(_convolution, F.conv1d),
+        functools.partial(convolution, F.conv1d),
         size=[(11,), (1,)],
         kernel=[3, 1, 4],
         stride=[1, 2],
@@ -87,7 +87,7 @@ def cases() -> Iterator[Case]:
     )
     yield from family(
         "conv_transpose2d",
-        functools.partial(_convolution, F.conv_transpose2d),
+        functools.partial(convolution, F.conv_transpose2d),
         size=[(4, 5), (1, 1)],
         kernel=[3, 1, (2, 3)],
         stride=[1, 2, [2], (3, 2)],
@@ -99,7 +99,7 @@ def cases() -> Iterator[Case]:
     )
     yield from family(
         "conv_transpose1d",
-        functools.partial(_convolution, F.conv_transpose1d),
+        functools.partial(convolution, F.conv_transpose1d),
         size=[(6,)],
         kernel=[3, 2],
         stride=[1, 2],
@@ -109,9 +109,9 @@ def cases() -> Iterator[Case]:
         **operands,
     )
     small: dict[str, Any] = {"size": [(4, 5, 6)], "kernel": [2], "stride": [1, 2], "padding": [0, 1], **operands}
-    yield from family("conv3d", functools.partial(_convolution, F.conv3d), pairs=False, **small)
+    yield from family("conv3d", functools.partial(convolution, F.conv3d), pairs=False, **small)
     yield from family(
-        "conv_transpose3d", functools.partial(_convolution, F.conv_transpose3d, output_padding=0), pairs=False, **small
+        "conv_transpose3d", functools.partial(convolution, F.conv_transpose3d, output_padding=0), pairs=False, **small
     )
     for name, change in values("zeros", "negative", "offset", "large", "infinite", "nan").items():
         yield case(f"conv2d/padded-values_{name}", F.conv2d, change(X(1, 2, 6, 5)), W(3, 2, 3, 3), W(3), padding=1)
@@ -124,13 +124,13 @@ def cases() -> Iterator[Case]:
         ("conv_transpose2d", F.conv_transpose2d, (4, 5)),
         ("conv_transpose1d", F.conv_transpose1d, (6,)),
     ):
-        make = functools.partial(_convolution, function, size, 3, _CHANNELS["two"], (1,), constant, constant)
+        make = functools.partial(convolution, function, size, 3, _CHANNELS["two"], (1,), constant, constant)
         yield from grid(
             name, make, stride=[1, 2], dilation=[1, 3], padding=[0, 2], output_padding=[0, 1, 2][: len(size) + 1]
         )
     for name, plain, size in (("conv2d", F.conv2d, (7, 8)), ("conv1d", F.conv1d, (9,))):
         make = functools.partial(
-            _convolution, plain, size, groups=_CHANNELS["one"], batch=(1,), weight=constant, bias=constant, stride=1
+            convolution, plain, size, groups=_CHANNELS["one"], batch=(1,), weight=constant, bias=constant, stride=1
         )
         yield from grid(name, make, kernel=[2, 4], dilation=[1, 2], padding=["same"])
     for transposed in (False, True):

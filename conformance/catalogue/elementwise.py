@@ -33,18 +33,19 @@ aten = torch.ops.aten
 Domain = tuple[float, float]
 
 # What edge delegates take, so it gets every shape.
-_COMMON = "abs ceil cos elu exp floor gelu hardswish leaky_relu log neg relu rsqrt sigmoid sin sqrt tanh"
-_RARE = """
+COMMON = "abs ceil cos elu exp floor gelu hardswish leaky_relu log neg relu rsqrt sigmoid sin sqrt tanh"
+RARE = """
     acos acosh asin asinh atan atanh cosh erf expm1 hardsigmoid log10 log1p log2 logsigmoid mish reciprocal relu6 round
     selu sign silu sinh softplus square tan trunc
 """
-_DOMAINS: dict[str, Domain] = {
+DOMAINS: dict[str, Domain] = {
     **dict.fromkeys(("log", "log10", "log2", "log1p", "rsqrt", "sqrt", "reciprocal"), (0.05, 9)),
     **dict.fromkeys(("acos", "asin", "atanh"), (-0.95, 0.95)),
     **dict.fromkeys(("exp", "expm1", "cosh", "sinh"), (-3, 3)),
     "acosh": (1.1, 9),
     "tan": (-1.3, 1.3),
 }
+_STEPS = ("ceil", "floor", "round", "sign", "trunc")
 _TAKE_INTEGERS = {"abs", "neg", "relu", "sign", "ceil", "floor", "sqrt", "exp", "sigmoid", "square"}
 _BROADCASTS = [
     (USUAL, USUAL),
@@ -64,16 +65,25 @@ _BROADCASTS = [
 ]
 
 
+def function_named(name: str) -> Any:
+    return getattr(F, name, None) or getattr(torch, name)
+
+
+def in_domain(name: str, x: Operand) -> Operand:
+    """A step function gets its tag here, since no quantized graph stays near it."""
+    drawn = x.uniform(*DOMAINS.get(name, (-6, 6)))
+    return drawn.tagged("unquantized") if name in _STEPS else drawn
+
+
 def _unary(name: str, shape: Any, form: Change, values: Change | None, dtype: torch.dtype) -> Call | None:
-    function = getattr(F, name, None) or getattr(torch, name)
-    x = X(*shape).uniform(*_DOMAINS.get(name, (-6, 6)))
+    function, x = function_named(name), in_domain(name, X(*shape))
     if not dtype.is_floating_point:
         return call(function, x.integers(int(name == "sqrt") * 9 - 9, 10, dtype)) if name in _TAKE_INTEGERS else None
     return call(function, form(cast(values(x) if values else x, dtype)))
 
 
 def _unary_values(name: str) -> dict[str, Change | None]:
-    low, high = _DOMAINS.get(name, (-math.inf, math.inf))
+    low, high = DOMAINS.get(name, (-math.inf, math.inf))
     special: dict[str, Change | None] = {"usual": None, "infinite": infinite, "nan": nonfinite}
     if low < 0:
         special["halves"] = lambda x: x.among(
@@ -91,7 +101,7 @@ def _unary_values(name: str) -> dict[str, Change | None]:
 def _binary(function: Any, shapes: Any, first: Change, second: Change, form: Change, divides: bool) -> Call | None:
     if first is second is ROLES["constant"] or (form is not same and first is ROLES["constant"]):
         return None
-    left, right = X(*shapes[0]), second(_away_from_zero(X(*shapes[1])) if divides else X(*shapes[1]))
+    left, right = X(*shapes[0]), second(away_from_zero(X(*shapes[1])) if divides else X(*shapes[1]))
     if form in (FORMS["dynamic1"], FORMS["dynamic2"]):
         if shapes[0] == shapes[1] and second is ROLES["input"]:
             return call(function, form(left), form(right))
@@ -102,7 +112,7 @@ def _binary(function: Any, shapes: Any, first: Change, second: Change, form: Cha
     return call(function, form(first(left)), right)
 
 
-def _away_from_zero(x: Operand) -> Operand:
+def away_from_zero(x: Operand) -> Operand:
     return dataclasses.replace(x, draw=lambda rng, shape: rng.uniform(0.5, 3, shape) * rng.choice((-1, 1), shape))
 
 
@@ -113,7 +123,7 @@ def _arithmetic() -> Iterator[Case]:
         make = functools.partial(_binary, function, divides=name == "div")
         roles: dict[str, Any] = {"first": INPUT_FIRST, "second": INPUT_FIRST}
         yield from family(name, make, pairs=name in ("add", "div"), shapes=broadcasts, **roles, form=FORMS)
-        divisor = _away_from_zero(X(*USUAL))
+        divisor = away_from_zero(X(*USUAL))
         yield case(f"{name}/both_channels_last", function, channels_last(X(*USUAL)), channels_last(divisor))
         yield case(f"{name}/second_channels_last", function, X(*USUAL), channels_last(divisor))
         yield case(
@@ -252,9 +262,9 @@ def _activations() -> Iterator[Case]:
 
 
 def cases() -> Iterator[Case]:
-    for name in (*_COMMON.split(), *_RARE.split()):
-        common = name in _COMMON.split()
-        for each in family(
+    for name in (*COMMON.split(), *RARE.split()):
+        common = name in COMMON.split()
+        yield from family(
             name,
             functools.partial(_unary, name),
             pairs=False,
@@ -262,9 +272,7 @@ def cases() -> Iterator[Case]:
             form=FORMS if common else LAYOUTS,
             values=_unary_values(name),
             dtype=[torch.float32, torch.int32, *([torch.float64, torch.float16, torch.bfloat16] if common else [])],
-        ):
-            steps = name in ("ceil", "floor", "round", "sign", "trunc")
-            yield dataclasses.replace(each, tags=each.tags | {"unquantized"}) if steps else each
+        )
     yield from _activations()
     yield from _arithmetic()
     yield from _divisions()

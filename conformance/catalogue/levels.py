@@ -35,6 +35,21 @@ SMOKE = {
     "chain/conv+softmax",
     "chain/conv+batch_norm+relu",
     "state/accumulate",
+    "conv2d/form_channels_last",
+    "relu/form_dynamic2",
+    "add/range_int32",
+    "linear/extent_tiles",
+    "layer_norm/range_squares",
+    "control/cond-two_in_a_row",
+    "integer/slice_start",
+    "long/skips",
+    "methods/equal_shapes",
+    "calls/stateless",
+    "growth/linear",
+    "threads/linear",
+    "neighbours/linear",
+    "relaid/conv",
+    "distribution/rand",
 }
 
 _SIBLING_LAYERS = """(
@@ -56,6 +71,9 @@ _REPEATS = re.compile(
     | chain/conv\+{_SIBLING_LAYERS}(\+conv|-channels_last)$
     | chain/(matmul|clamp|global_pool|upsample|channel_slice)\+(slice|add_row|reshape|linear|channel_cat)$
     | users/(max_pool|add_row|slice|clone)-
+    | control/(cond-(three_chained|between_layers-dynamic|convolutions)|map-(nested|of_scan)|(map|scan)-two_in_a_row)
+    | control/while_loop-of_cond | integer/(two_ends|size) | long/skips-dynamic | methods/dynamic
+    | growth/(attention|feed_forward) | neighbours/constant | distribution/randint
     """,
     re.VERBOSE,
 )

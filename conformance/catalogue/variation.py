@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from edge_cts.conformance.case import Case
+from edge_cts.conformance.case import Case, Level
 from edge_cts.conformance.operands import Operand, case
 
 Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+Makers = Mapping[str, Callable[..., Call | None]]  # by the name of the operator
 Axis = Sequence[Any] | Mapping[str, Any]  # the first value is the usual one
 Choice = dict[str, str]  # for each axis that departs from its usual value, the label of the other
 
@@ -53,6 +54,21 @@ def grid(name: str, make: Callable[..., Call | None], /, **axes: Sequence[Any]) 
         if (made := make(**chosen)) is not None:
             variant = "-".join(f"{axis}_{label(value)}" for axis, value in chosen.items())
             yield case(f"{name}/grid-{variant}", made[0], *made[1], **made[2])
+
+
+def across(makers: Makers, variant: str, /, *args: Any, standard: str | None = None, **options: Any) -> Iterator[Case]:
+    """One variation of several operators. Those that `standard` does not name are siblings, for the full level."""
+    chosen = set(makers if standard is None else standard.split())
+    if unknown := chosen - set(makers):
+        raise ValueError(f"{variant} is not made for {', '.join(sorted(unknown))}")
+    for name, make in makers.items():
+        if (made := make(*args, **options)) is not None:
+            level: Level = "standard" if name in chosen else "full"
+            yield case(f"{name}/{variant}", made[0], *made[1], level=level, **made[2])
+
+
+def only(makers: Makers, names: str) -> Makers:
+    return {name: makers[name] for name in names.split()}
 
 
 def _cover_pairs(departures: Sequence[tuple[str, str]], legal: Callable[[Choice], bool]) -> Iterator[Choice]:

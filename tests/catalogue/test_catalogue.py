@@ -25,6 +25,7 @@ CASES = cases_in(CATALOGUE)
 STANDARD = [case for case in CASES.values() if case.level != "full"]
 CORE = [case for case in STANDARD if case.core]
 GRAPHS = ("chain/", "users/", "shared/", "twins/", "stored/", "near/", "state/", "block/")
+GRAPHS += ("control/", "integer/", "long/", "methods/", "calls/", "growth/", "threads/", "neighbours/", "relaid/")
 
 
 def test_the_levels_have_their_sizes():
@@ -106,7 +107,7 @@ def test_a_family_holds_every_legal_pair_of_values():
 
 def test_every_known_defect_names_cases_that_exist():
     ids = [*CASES, *cases_in(WORKLOADS)]
-    for name in ("xnnpack", "portable", "qnn"):
+    for name in ("xnnpack", "portable", "qnn", "openvino", "tosa"):
         for defect in read_expectations(SHIPPED / f"{name}.toml"):
             assert [pattern for pattern in defect.cases if not fnmatch.filter(ids, pattern)] == []
 
