@@ -5,29 +5,32 @@ Each name rests on something that was observed. Where nothing was, the culprit i
 
 import dataclasses
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 
 from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case
-from edge_cts.conformance.diagnosis.claims import without_overclaims
+from edge_cts.conformance.diagnosis.confirming import Confirmer
 from edge_cts.conformance.diagnosis.kernels import name_kernel
 from edge_cts.conformance.diagnosis.lowerings import Agreement, LoweringFinding, interpret_delegates
 from edge_cts.conformance.diagnosis.passes import PassTrace, trace_passes
 from edge_cts.conformance.diagnosis.stacks import Stack, stack_of_lowering
+from edge_cts.conformance.diagnosis.suspects import builders_sharing_a_constant, passes_behind_builders
 from edge_cts.conformance.diagnosis.symptoms import Symptom
 from edge_cts.conformance.diagnosis.trials import Trials
-from edge_cts.conformance.harness import verdicts
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.replies import Reply
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.harness.sources import Address
+from edge_cts.reports.confirmations import Confirmation
 from edge_cts.reports.failures import Stage
 from edge_cts.reports.records import Record, Verdict
 
 _CHECKS_OF_PARTITIONERS = ("_sanity_check_graph_for_non_decomp_ops", "_get_node_list_with_same_tag")
 _OWN_KERNEL_FAILED = "KernelCall failed"  # as ExecuTorch's runtime logs it; a delegate's failure is CALL_DELEGATE
+_INPUT_REFUSED = "set_inputs()"  # as its bindings say
 
 
 class Part(StrEnum):
@@ -46,6 +49,12 @@ class Diagnosis:
     part: Part | None  # None if nothing failed
     evidence: str = ""
     name: str = ""
+    confirmation: Confirmation | None = None  # for a pass, a builder or the partitioner
+
+    @classmethod
+    def of_culprit(cls, culprit: str, evidence: str) -> "Diagnosis":
+        part = next(part for part in Part if culprit.startswith(part))
+        return cls(part, evidence, culprit.removeprefix(part).strip())
 
     @property
     def culprit(self) -> str | None:
@@ -64,12 +73,42 @@ class Diagnosis:
             return record
         headline, _, rest = record.detail.partition("\n")
         detail = "\n".join(filter(None, (headline, f"Diagnosis: {self.evidence}", rest)))
-        return record.model_copy(update={"culprit": self.culprit, "detail": detail})
+        return record.model_copy(update={"culprit": self.culprit, "confirmation": self.confirmation, "detail": detail})
 
 
 def diagnose(trials: Trials, address: Address, record: Record) -> Diagnosis:
     """`record` is what `trials` gave for that address."""
-    return _Inquiry(trials, address, record).conclude() if record.verdict.failed else Diagnosis(None)
+    if not record.verdict.failed:
+        return Diagnosis(None)
+    inquiry = _Inquiry(trials, address, record)
+    return confirm(inquiry.confirmer, inquiry.conclude())
+
+
+def confirm(confirmer: Confirmer, suspected: Diagnosis) -> Diagnosis:
+    """If the suspect's reference does not cure the failure and that of the next suspect does, it is that one."""
+    if suspected.part is Part.PARTITIONER:
+        return dataclasses.replace(suspected, confirmation=confirmer.of_partitioner().confirmation)
+    if suspected.part not in (Part.PASS, Part.LOWERING):
+        return suspected
+    own = (confirmer.of_pass if suspected.part is Part.PASS else confirmer.of_builder)(suspected.name)
+    # Another reference may only step around a fault, so a suspect that could not be tried is not cleared.
+    if own.tried and not own.confirmation.confirmed:
+        for other in _next_suspects(confirmer, suspected):
+            if other.confirmation and other.confirmation.confirmed:
+                evidence = f"It shows in {suspected.culprit}, whose own reference does not mend it."
+                return dataclasses.replace(other, evidence=f"{evidence} {suspected.evidence}")
+    return dataclasses.replace(suspected, confirmation=own.confirmation)
+
+
+def _next_suspects(confirmer: Confirmer, suspected: Diagnosis) -> Iterator[Diagnosis]:
+    # A pass that was seen to spoil a valid graph is not cleared by a later one.
+    if suspected.part is Part.LOWERING:
+        for name in confirmer.trials.probe(passes_behind_builders, confirmer.address).value_or([]):
+            yield Diagnosis(Part.PASS, "", name, confirmer.of_pass(name).confirmation)
+        sharing = partial(builders_sharing_a_constant, suspected.name)
+        for name in confirmer.trials.probe(sharing, confirmer.address).value_or([]):
+            yield Diagnosis(Part.LOWERING, "", name, confirmer.of_builder(name).confirmation)
+    yield Diagnosis(Part.PARTITIONER, confirmation=confirmer.of_partitioner().confirmation)
 
 
 class _Inquiry:
@@ -81,6 +120,7 @@ class _Inquiry:
         self.failure = self.symptom.failure
         self.died = record.verdict in (Verdict.CRASH, Verdict.TIMEOUT)
         self.in_lowering = self.failure.stage is Stage.LOWER
+        self.confirmer = Confirmer(trials, address)
 
     def conclude(self) -> Diagnosis:
         if self.record.blame == "quantizer":
@@ -103,13 +143,11 @@ class _Inquiry:
     def _overclaim(self) -> Diagnosis | None:
         if self.record.delegated == 0 or (self.on_host and not self.symptom.shown_by(self.on_host)):
             return None
-        reply = self.trials.probe(without_overclaims, self.address)
-        if not reply.facts.get("withheld") or not (reply.ok or verdicts.is_the_backends(reply)):
+        restrained = self.confirmer.restrained
+        withheld = restrained.facts.get("withheld")
+        if not withheld or restrained.outcome.verdict in (self.record.verdict, Verdict.INVALID):
             return None
-        outcome = reply.value if reply.ok else verdicts.outcome_of_trouble(reply, self.trials.process.limits)
-        if outcome is None or outcome.verdict in (self.record.verdict, Verdict.INVALID):
-            return None
-        claimed = "; and ".join(reply.facts["withheld"])
+        claimed = "; and ".join(f"{op}, though {reason}" for op, reason in withheld)
         return Diagnosis(Part.PARTITIONER, f"It claims {claimed}. With that left outside, this failure is gone.")
 
     def _failing_pass(self) -> Diagnosis | None:
@@ -158,10 +196,12 @@ class _Inquiry:
             return Diagnosis(
                 Part.FALLBACK, "The runtime reports that a kernel of its own failed, outside the delegate."
             )
+        if _INPUT_REFUSED in self.failure.message:
+            return Diagnosis(Part.UNDETERMINED, "The runtime refuses an input, before any kernel runs.")
         if self.record.blame != "backend":
             return None
-        if kept := self._kept_whole():
-            return kept
+        if found := self._kept_whole() or self._input_misread():
+            return found
         if self.interpreted.status is Agreement.AGREES:
             return self._kernel("The emitted graph is right when interpreted. Only the real run goes wrong.")
         if self.on_host and self.on_host.verdict is Verdict.PASS:
@@ -183,6 +223,18 @@ class _Inquiry:
         if self.record.blame != "backend" or not any(each.startswith(f"{op}.") for each in self.record.ops):
             return None
         return Diagnosis(Part.PARTITIONER, f"It keeps {op} from being decomposed, and then does not take it.")
+
+    def _input_misread(self) -> Diagnosis | None:
+        """The runtime copies the inputs, so it has a part in a wholly delegated model too."""
+        fallback, call = self.trials.process.info.fallback, self.failure.call
+        if not (fallback and call and call == self.trials.probe(_relaid_call, self.address).value_or(None)):
+            return None
+        in_float = dataclasses.replace(self.trials, backend=fallback, precision="fp32")
+        theirs = in_float.attempt_variant(self.address).outcome.failure
+        if theirs is None or theirs.call != call:
+            return None
+        evidence = f"Only the call whose input has another memory format is wrong, and so it is on {fallback}."
+        return Diagnosis(Part.FALLBACK, evidence)
 
     def _kernel(self, evidence: str) -> Diagnosis | None:
         kernels = self.interpreted.kernels
@@ -249,6 +301,11 @@ class _Inquiry:
 
 def _is_executorch(case: Case, backend: Backend, precision: str, seed: int) -> bool:
     return hasattr(backend, "edge_pass")
+
+
+def _relaid_call(case: Case, backend: Backend, precision: str, seed: int) -> int | None:
+    model = case.model(seed)
+    return len(model.inputs) if model.usage.relaid else None
 
 
 def _first(text: str) -> str:

@@ -11,6 +11,7 @@ from edge_cts.backends.inspection.interpreted import Trace
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.diagnosis.lowerings import Agreement, capture, interpret_delegates, kernels_among
 from edge_cts.conformance.harness import pipeline, stages
+from edge_cts.conformance.harness.calling import call_program
 from edge_cts.conformance.operands import Operand, W, X, case
 
 
@@ -23,7 +24,7 @@ def name_kernel(model: Case, backend: Backend, precision: str, seed: int) -> str
     from edge_cts.backends.inspection.builder_audit import operands_of  # It imports executorch.
 
     captured, traces = capture(model, backend, precision, seed), list[Trace]()
-    pipeline.call_program(captured.program(watch=traces.append), captured.lowered.calls[:1])
+    call_program(captured.program(watch=traces.append), captured.lowered.calls[:1])
     first: dict[str, tuple[str, Case]] = {}
     repeats = []
     for emission, op, args, kwargs in (each for trace in traces for each in operands_of(trace)):

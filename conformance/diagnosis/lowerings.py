@@ -15,16 +15,19 @@ from torch.export import ExportedProgram
 from edge_cts.backends.base import Backend
 from edge_cts.backends.inspection.builder_inspector import Builder, BuilderInspector, Call, Recording
 from edge_cts.backends.inspection.interpreted import Partition, Trace, Watch, interpreted
-from edge_cts.conformance.case import Case
+from edge_cts.conformance.case import Case, copy_of
 from edge_cts.conformance.errors import first_line
 from edge_cts.conformance.harness import pipeline, stages
 from edge_cts.conformance.harness.adapters import arithmetic_of
-from edge_cts.conformance.harness.preparation import prepare
+from edge_cts.conformance.harness.calling import call_program
+from edge_cts.conformance.harness.preparation import Prepared, prepare
+from edge_cts.conformance.harness.quantized_run import run_quantized
 from edge_cts.reference.arithmetic import Arithmetic
 from edge_cts.reference.emitted.errors import InvalidGraph, NotInterpretable, Refused
 from edge_cts.reference.emitted.interpreter import Library
+from edge_cts.reference.judging.expected import Expectation
 from edge_cts.reference.lowerings import lower
-from edge_cts.reference.programs.running import Instance
+from edge_cts.reference.programs.running import Instance, cloned
 from edge_cts.reports.records import Verdict
 
 
@@ -90,15 +93,23 @@ def capture(case: Case, backend: Any, precision: str, seed: int) -> Captured:
     from edge_cts.backends.edge_graph import to_aten
 
     recording = Recording(announce=lambda builder: stages.note(current_builder=builder))
-    edges, to_edge = [], backend.to_edge
+    edges, to_edge, edge_of = [], backend.to_edge, backend._edge_of
 
-    def to_edge_and_keep(*args: Any, **kwargs: Any) -> Any:
-        edge = to_edge(*args, **kwargs)
+    def kept(edge: Any) -> Any:
         edges.append(to_aten(edge.exported_program()))  # A copy, since serializing rewrites the original.
         return edge
 
+    def by_recipe(*args: Any) -> Any:
+        """An ExportRecipe goes around the adapter's to_edge. Several methods are not interpreted."""
+        edge = edge_of(*args)
+        return kept(edge) if backend.recipe.export_recipe and not backend.recipe.schedule else edge
+
     try:
-        with inspector.watching(recording), patch.object(backend, "to_edge", to_edge_and_keep):
+        with (
+            inspector.watching(recording),
+            patch.object(backend, "to_edge", lambda *args, **kwargs: kept(to_edge(*args, **kwargs))),
+            patch.object(backend, "_edge_of", by_recipe),
+        ):
             lowered = pipeline.lower([case], backend, precision, seed)
     except Exception as error:
         if call := _raiser_of(error, recording.calls):
@@ -128,12 +139,23 @@ def examine(captured: Captured) -> LoweringFinding:
     return replace(finding, kernels=kernels_among(list(emitted), inspector))
 
 
+def program_to_lower(prepared: Prepared, backend: Any, precision: str) -> tuple[ExportedProgram, Expectation]:
+    """The case's program and what it must give or, at a quantized precision, its quantize/dequantize graph's."""
+    if not backend.precision_row(precision).quantized:
+        return prepared.exported, prepared.expectation
+    model = prepared.model
+    with backend.with_settings(model.settings, model.recipe):
+        program, graph = backend.export(copy_of(model.module), cloned(model.inputs[0]), model.dynamic_shapes, precision)
+    updated = list(prepared.expectation.updated_inputs)
+    return program, run_quantized(graph, model, updated, arithmetic_of(backend, precision)).expectation
+
+
 def reference_listing(case: Case, backend: Backend, precision: str, seed: int) -> str:
     """The reference's graph for the whole case, or why there is none."""
     if (op_set := builders_of(backend).reference_op_set) is None:
         return "there is none in this backend's ops"
     try:
-        return str(lower(prepare(case, backend, precision, seed).exported, op_set))
+        return str(lower(program_to_lower(prepare(case, backend, precision, seed), backend, precision)[0], op_set))
     except Refused as refusal:
         return first_line(refusal)
 
@@ -152,7 +174,7 @@ def _raiser_of(error: BaseException | None, calls: Sequence[Call]) -> Call | Non
 
 def _judge(captured: Captured, library: Library) -> LoweringFinding:
     try:
-        results = pipeline.call_program(captured.program(library), captured.lowered.calls)
+        results = call_program(captured.program(library), captured.lowered.calls)
     except InvalidGraph as error:
         return LoweringFinding(Agreement.DIFFERS, f"the emitted graph is invalid: {error}")
     except NotInterpretable as error:
@@ -181,7 +203,7 @@ def _charged(finding: LoweringFinding, captured: Captured) -> LoweringFinding:
         fault, last = fault or first_fault(trace, captured.arithmetic, invalid=False), trace
 
     try:
-        pipeline.call_program(captured.program(watch=watch), captured.lowered.calls)
+        call_program(captured.program(watch=watch), captured.lowered.calls)
     except InvalidGraph:
         fault = fault or first_fault(last, captured.arithmetic, invalid=True)
     if fault is None:

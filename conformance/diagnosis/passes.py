@@ -1,7 +1,7 @@
 """Names the first pass of a real lowering that changes a model's results, or raises."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
@@ -15,6 +15,7 @@ from edge_cts.conformance.harness.preparation import as_checked
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.conformance.operands import X, case
 from edge_cts.reference.judging.equivalence import Behaviour, compare
+from edge_cts.reference.programs.listing import Invariant
 
 if TYPE_CHECKING:  # a controller reads traces without importing ExecuTorch
     from edge_cts.backends.inspection.observing import Observation, View
@@ -40,6 +41,8 @@ class PassStep:
     detail: str = ""
     in_delegate: bool = False
     error_after: str = ""  # what evaluating the graph that it left raised
+    violation: str = ""  # the first, of an invariant that it was held to
+    needed: bool = False  # that invariant would not hold had it done nothing
 
     def leaves_error(self, error: str) -> bool:
         """Whether evaluating the graph that it left raised this, which the real lowering raised too."""
@@ -72,11 +75,15 @@ def trace_passes(
     seed: int,
     until: Callable[[Sequence[PassStep]], bool] | None = None,
     only: str | None = None,
+    invariant: Invariant | None = None,
+    compared: bool = True,
+    to_executorch: bool = False,
 ) -> PassTrace:
     """Call it in a child process. The fact `current_pass` holds a pass's name while it runs, and is None otherwise.
 
     The trace ends at the first wrong pass, or, if `until` is given, when that says so of the steps so far. With `only`,
-    the other passes run unwatched.
+    the other passes run unwatched. Each watched pass is held to `invariant` as well or, unless `compared`, to that
+    alone. With `to_executorch`, the lowering goes on through the passes of that.
     """
     if backend.inspector().passes is None:
         return PassTrace([], "the adapter's inspector knows no passes")
@@ -84,7 +91,7 @@ def trace_passes(
 
     stages.enter(Stage.PREPARE)
     model, _, _ = as_checked(case, backend, precision, seed)
-    judge = _Judge()
+    judge = _Judge(compared)
     steps: list[PassStep] = []
     # A check of one pass must not be charged with a crash elsewhere.
     between_passes = Stage.APPROACH if only else Stage.LOWER
@@ -98,7 +105,8 @@ def trace_passes(
 
     def on_pass(seen: "Observation") -> None:
         stages.enter(Stage.JUDGE, current_pass=None)
-        steps.append(judge.step(seen))
+        step = judge.step(seen)
+        steps.append(_held_to(invariant, seen, step) if invariant else step)
         stages.enter(between_passes)
         if until(steps) if until else steps[-1].status in ("changed", "raised"):
             raise Finished
@@ -107,7 +115,17 @@ def trace_passes(
     error = ""
     try:
         with backend.with_settings(model.settings, model.recipe):
-            observe_passes(backend, model.module, model.inputs, model.dynamic_shapes, precision, on_pass, on_start)
+            observe_passes(
+                backend,
+                model.module,
+                model.inputs,
+                model.dynamic_shapes,
+                precision,
+                on_pass,
+                on_start,
+                True,
+                to_executorch,
+            )
     except Exception as failure:
         cause = root_cause(failure.__cause__ or failure if isinstance(failure, GraphCannotRun) else failure)
         if isinstance(cause, MemoryError) and not (steps and steps[-1].status == "raised"):
@@ -119,26 +137,46 @@ def trace_passes(
 
 
 def installed_passes(backend: Backend, name: str, seed: int = 0) -> list[tuple[str, str]]:
-    """The pipeline and name of each pass that a lowering calls, in order. ExecuTorch's are `edge`, the rest `name`."""
+    """The pipeline and name of each pass that a lowering calls, in order.
+
+    ExecuTorch's are `edge` or `to_executorch`, and the rest `name`.
+    """
     from edge_cts.backends.inspection.observing import observe_passes
 
     found: dict[tuple[str, str], None] = {}
 
     def note(seen: "Observation") -> None:
         shared = seen.module.startswith(("executorch.exir.", "torch.", "torchao.")) and not seen.in_delegate
-        found["edge" if shared else name, seen.name] = None
+        if not shared or ("edge", seen.name) not in found:
+            found[("to_executorch" if seen.in_to_executorch else "edge") if shared else name, seen.name] = None
 
     # A quantized lowering runs the quantizer's passes too.
     precision = next(
         (name for name in backend.precisions if backend.precision_row(name).quantized), backend.precisions[0]
     )
     model = case("probe", torch.nn.functional.hardtanh, X(3, 4)).model(seed)
-    observe_passes(backend, model.module, model.inputs, None, precision, note)
+    observe_passes(backend, model.module, model.inputs, None, precision, note, to_executorch=True)
     return list(found)
 
 
+def _held_to(invariant: Invariant, seen: "Observation", step: PassStep) -> PassStep:
+    if seen.after is None:
+        return step
+    try:
+        before, after = seen.before.listing, seen.after.listing
+        violation, needed = next(iter(invariant(before, after)), ""), any(invariant(before, before))
+    except MemoryError:
+        raise
+    except Exception as error:
+        detail = f"its invariant cannot be evaluated: {first_line(error)}"
+        return replace(step, status="undetermined", detail=detail) if step.status == "same" else step
+    # Some passes write only notes that no fingerprint holds.
+    return replace(step, fired=step.fired or (needed and not violation), violation=violation, needed=needed)
+
+
 class _Judge:
-    def __init__(self) -> None:
+    def __init__(self, compared: bool) -> None:
+        self.compared = compared
         self.latest: tuple[View, Behaviour] | None = None
         self.foreign_metadata: set[str] = set()
 
@@ -150,8 +188,8 @@ class _Judge:
             if seen.after is not None:
                 fired = seen.before.snapshot.fingerprint != seen.after.snapshot.fingerprint
                 self._note_metadata(seen.module, seen.before, seen.after)
-                if not fired:
-                    return step(False, "same")
+                if not (fired and self.compared):
+                    return step(fired, "same")
             before = self._behaviour(seen.before)
             if seen.after is None:
                 assert seen.error is not None

@@ -14,9 +14,10 @@ from edge_cts.conformance.errors import root_cause
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.checks.context import Context
 from edge_cts.conformance.harness.stages import Stage
+from edge_cts.reference.programs.queries import updates_in_place
 
 if TYPE_CHECKING:  # a controller lists checks without importing ExecuTorch
-    from edge_cts.backends.inspection.observing import Observation
+    from edge_cts.backends.inspection.observing import Observation, View
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,41 @@ def spelled_out(context: Context, program: ExportedProgram, calls: Sequence[Sequ
 
 
 def by_function(context: Context, function: Callable[..., Any], program: ExportedProgram, model: Model) -> Rewrite:
-    calls = [tree_leaves(inputs) for inputs in model.inputs]
+    return _applied(context, function, program, [tree_leaves(inputs) for inputs in model.inputs])
+
+
+def on_the_real_graphs(
+    context: Context, function: Callable[..., Any], name: str, model: Model, runs_again: bool
+) -> list[Rewrite]:
+    """A function gets each graph that the named pass gets in a lowering, up to the first that the pass changes."""
+    from edge_cts.backends.inspection.explicit import retraced
+    from edge_cts.backends.inspection.observing import Finished, observe_passes
+
+    given: list[View] = []
+
+    def on_pass(run: "Observation") -> None:
+        given.append(run.before)
+        if run.after is None or (not runs_again and run.before.snapshot.fingerprint != run.after.snapshot.fingerprint):
+            raise Finished
+
+    stages.enter(Stage.APPROACH)
+    try:
+        observe_passes(
+            context.backend, model.module, model.inputs, model.dynamic_shapes, context.precision, on_pass, name.__eq__
+        )
+    except Exception:
+        if not given:
+            raise
+    stages.enter(Stage.JUDGE)
+    in_place = any(updates_in_place(view.program.graph_module) for view in given)
+    context.invalid_if(in_place and f"{name} gets a graph with updates in place, which no function can be given")
+    programs = [retraced(view.program, view.calls[0], view.snapshot.inspector) for view in given]
+    return [_applied(context, function, program, view.calls) for program, view in zip(programs, given, strict=True)]
+
+
+def _applied(
+    context: Context, function: Callable[..., Any], program: ExportedProgram, calls: Sequence[Sequence[Any]]
+) -> Rewrite:
     before = spelled_out(context, program, calls)
     return Rewrite(before, calls, partial(spelled_out, context, context.apply(function, program), calls))
 

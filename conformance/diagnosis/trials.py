@@ -2,13 +2,14 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from edge_cts.backends.base import Backend
+from edge_cts.backends.inspection.pass_inspector import Transformation
 from edge_cts.conformance.case import Case
 from edge_cts.conformance.errors import SuiteError
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
@@ -33,6 +34,8 @@ class Trials:
     backend: str
     precision: str
     target: str = HOST
+    # By the name of a pass. They are in the passes' rows, which only a command may import.
+    references: Mapping[str, Transformation] = field(default_factory=dict, compare=False)
 
     @property
     def process(self) -> BackendProcess:
@@ -45,12 +48,15 @@ class Trials:
         return self.runner.record(address, self.backend, self.precision, attempt, self.target)
 
     def attempt_sketch(self, sketch: Sketch) -> Attempt:
-        """A sketch is the suite's own variation of a model. One that it fails on is set aside, and gets no record."""
         with written(sketch) as address:
-            try:
-                return self.attempt(address)
-            except SuiteError as error:
-                return Attempt(Outcome(Verdict.INVALID, str(error)))
+            return self.attempt_variant(address)
+
+    def attempt_variant(self, address: Address) -> Attempt:
+        """For the suite's own variant of a model or a flow. One that it fails on is set aside, and gets no record."""
+        try:
+            return self.attempt(address)
+        except SuiteError as error:
+            return Attempt(Outcome(Verdict.INVALID, str(error)))
 
     def probe(self, probe: Probe[T], address: Address) -> Reply[T]:
         """Call a module's function in a child of its own."""

@@ -59,6 +59,11 @@ def test_a_planted_kernel_is_told_from_the_others_in_the_delegate(tmp_path):
     record = examine(tmp_path, "x.abs().sigmoid().neg()", "planted_parts:Xnnpack", diagnosed, fault=fault)
     assert record.culprit == "kernel Sigmoid"
     assert "number 2 of 3: aten.sigmoid.default" in record.detail
+    assert [(layer.wrong, layer.first_wrong) for layer in record.layers] == [
+        (False, False),
+        (True, True),
+        (True, False),
+    ]
 
 
 def test_an_overclaim_that_is_not_the_cause_does_not_hide_the_cause(tmp_path):
@@ -118,3 +123,18 @@ def test_check_records_the_culprit_of_a_failure_only_and_resumes(tmp_path, monke
     (tmp_path / "wrong.py").write_text(MODEL.format("x"))
     with pytest.raises(UsageError, match=r"model wrong\.py was"):
         CliRunner().invoke(app, [*arguments, "--resume"], catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("id", "culprit", "evidence"),
+    [
+        ("relaid/add", "fallback runtime", "another memory format"),
+        ("growth/depthwise_batch", "undetermined", "before any kernel runs"),
+    ],
+)
+def test_no_kernel_is_blamed_for_what_the_runtime_does_to_an_input(id, culprit, evidence):
+    with Runner(Settings(in_process=True)) as runner:
+        trials, address = Trials(runner, "xnnpack", "fp32"), Address(id)
+        found = diagnose(trials, address, trials.record(address, trials.attempt(address)))
+    assert found.culprit == culprit
+    assert evidence in found.evidence
