@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import tomli_w
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -81,24 +81,40 @@ class KnownDefect(BaseModel):
             for package, wanted in self.versions.items()
         )
 
+    def lists(self, case_id: str) -> bool:
+        return bool(self._case_pattern.match(case_id))
+
     def names(self, case_id: str, backend: str, precision: str | None) -> bool:
-        at_precision = not self.precisions or precision in self.precisions
-        return backend == self.backend and at_precision and bool(self._case_pattern.match(case_id))
+        return self._is_of(backend, precision) and self.lists(case_id)
 
     def concerns(self, record: Record) -> bool:
+        return self._holds_where(record) and self.lists(record.id)
+
+    def explains(self, record: Record) -> bool:
+        """Another verdict or symptom on the same case is a new failure, and so is a larger error."""
+        return self._shows_in(record, self.ceiling) and self.concerns(record)
+
+    def could_explain(self, record: Record) -> bool:
+        """For a model that it does not list. Its largest error depends on the model's scale, and is not asked."""
+        relative = {name: most for name, most in self.ceiling.items() if name == "relative_rms_error"}
+        return self._shows_in(record, relative) and self._holds_where(record)
+
+    def _is_of(self, backend: str, precision: str | None) -> bool:
+        return backend == self.backend and (not self.precisions or precision in self.precisions)
+
+    def _holds_where(self, record: Record) -> bool:
         return (
             not self.only_in_pack
-            and self.names(record.id, record.backend, record.precision)
+            and self._is_of(record.backend, record.precision)
             and (not self.targets or any(fnmatch.fnmatchcase(record.target or "", each) for each in self.targets))
             and self.implementation in (None, record.implementation)
         )
 
-    def explains(self, record: Record) -> bool:
-        """Another verdict or symptom on the same case is a new failure, and so is a larger error."""
+    def _shows_in(self, record: Record, ceiling: Mapping[Any, float]) -> bool:
         same_symptom = self.symptom is None or self.symptom.search(record.detail)
         # A wrong shape or dtype has no such metric, and neither has a NaN or an infinity out of place.
-        within = all(record.metrics.get(name, math.inf) <= most for name, most in self.ceiling.items())
-        return record.verdict == self.verdict and bool(same_symptom) and within and self.concerns(record)
+        within = all(record.metrics.get(name, math.inf) <= most for name, most in ceiling.items())
+        return record.verdict == self.verdict and bool(same_symptom) and within
 
 
 class _File(BaseModel):
@@ -117,6 +133,15 @@ def read_expectations(path: Path) -> list[KnownDefect]:
         return toml_files.parse(path, toml_files.read_bytes(path), _File, FORMAT_VERSION).defect
     except toml_files.BadFile as error:
         raise UsageError(str(error)) from error
+
+
+def summaries(defects: Iterable[KnownDefect]) -> dict[tuple[str, str], str]:
+    """By backend and cause. One that tells of whole programs comes before one that tells of a check's part."""
+    found: dict[tuple[str, str], str] = {}
+    for defect in sorted(defects, key=lambda defect: defect.implementation is not None):
+        if defect.summary:
+            found.setdefault((defect.backend, defect.cause), defect.summary)
+    return found
 
 
 def check_precisions(defects: Iterable[KnownDefect], backends: Mapping[str, BackendInfo]) -> None:
