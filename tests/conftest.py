@@ -1,15 +1,21 @@
+import gc
 import importlib
 
 import pytest
 
+from edge_cts.backends.import_speedups import apply_import_speedups
 from edge_cts.backends.torch_speedups import apply_speedups
+from edge_cts.conformance.harness.garbage import importing
 
 
 @pytest.fixture(scope="session", autouse=True)
 def speedups():
     """What is lowered in this process gets the patches that a fork server has, XNNPACK's included."""
-    importlib.import_module("edge_cts.backends.xnnpack")
-    apply_speedups()
+    with importing():
+        apply_import_speedups()
+        importlib.import_module("edge_cts.backends.xnnpack")
+        apply_speedups()
+    gc.set_threshold(50_000)  # Tracing makes millions of short-lived objects.
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -3,11 +3,11 @@
 import functools
 import importlib.metadata
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from edge_cts.backends import registry
-from edge_cts.backends.base import Backend, ExportSetting, Platform, TargetNeeds
+from edge_cts.backends.base import Backend, ExportSetting, Limit, Platform, TargetNeeds
 from edge_cts.backends.folding import fold_first
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.models.libraries import load_libraries
@@ -23,6 +23,7 @@ class BackendSpec:
     after_pass: str | None = None  # a constant folding that is applied before delegation
     allowances: tuple[Allowance, ...] = ()  # a target's, beyond the adapter's own
     imports: tuple[str, ...] = ()  # what defines custom operators, and their kernels
+    lift_limits: bool = False
 
 
 @functools.cache
@@ -35,6 +36,8 @@ def adapter(spec: BackendSpec) -> Backend:
         if spec.after_pass:
             fold_first(backend, spec.after_pass)
     except ValueError as error:
+        if not (spec.options or spec.after_pass):
+            raise  # With nothing given, it is no bad option, and its traceback is wanted.
         raise UsageError(f"backend {spec.name}: {error}") from error
     load_libraries(spec.imports)
     return backend
@@ -46,7 +49,7 @@ def adapter_named(name: str) -> Backend:
 
 
 def describe(spec: BackendSpec) -> BackendInfo:
-    backend = _unprepared(spec)
+    backend = _unprepared(replace(spec, lift_limits=False))
     _check_precisions(backend, spec)
     if backend.start_method == "fork":
         adapter(spec)
@@ -57,6 +60,8 @@ def describe(spec: BackendSpec) -> BackendInfo:
         options=backend.options,
         benchmark_options=dict(backend.benchmark_options),
         allowances=sorted(backend.allowances),
+        limits=sorted(backend.limits),
+        limits_lifted=spec.lift_limits and bool(backend.limits),
         versions={name: found.version for name, found in zip(backend.packages, distributions, strict=True) if found},
         emulated=backend.emulated,
         emulation_note=backend.emulation_note,
@@ -91,6 +96,8 @@ def _unprepared(spec: BackendSpec) -> Backend:
         raise UsageError(f"backend {spec.name}: {error}") from error
     allowances = _among(Allowance, "allowances", backend, spec)
     vars(backend)["allowances"] = allowances | frozenset(spec.allowances)
+    limits = _among(Limit, "limits", backend, spec)
+    vars(backend)["limits"] = frozenset() if spec.lift_limits else limits
     vars(backend)["catalogue_settings"] = _among(ExportSetting, "catalogue_settings", backend, spec)
     return backend
 

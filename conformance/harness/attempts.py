@@ -1,11 +1,12 @@
 """From a case's outcome to its record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.parts import Part
 from edge_cts.conformance.harness.pipeline import Lowered
+from edge_cts.conformance.harness.stages import Facts
 from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.evaluations import Evaluation
 from edge_cts.reports.records import Record
@@ -22,6 +23,7 @@ class Attempt:
     cached: bool = False  # the lowering came from the cache
     evaluation: Evaluation | None = None
     flow: str = ""  # of a lowering that gave no program
+    facts: Facts = field(default_factory=lambda: Facts())  # what the lowering said on its way
 
     @property
     def part(self) -> Part | None:

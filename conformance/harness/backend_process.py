@@ -8,25 +8,39 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-import torch
-
 from edge_cts.backends.base import Unavailable
-from edge_cts.backends.torch_speedups import apply_speedups
-from edge_cts.conformance.harness import dependencies, pipeline, stages
+from edge_cts.backends.import_speedups import apply_import_speedups
+from edge_cts.backends.large_data import LARGE
+from edge_cts.conformance.harness import dependencies, pipeline, stages, warming
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter, describe, load_adapter
 from edge_cts.conformance.harness.cache import LoweringCache
+from edge_cts.conformance.harness.details import below_headline
+from edge_cts.conformance.harness.forking import modules_by_name
+from edge_cts.conformance.harness.garbage import importing
 from edge_cts.conformance.harness.isolation import Executor, ForkServer, InProcess, Limits
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.preparation import call_module
 from edge_cts.conformance.harness.replies import Reply
-from edge_cts.conformance.harness.sources import Address, cases_in
-from edge_cts.conformance.harness.stored_files import LARGE, StoredFiles
-from edge_cts.conformance.operands import W, X, case
+from edge_cts.conformance.harness.sources import CATALOGUE, Address, cases_in
+from edge_cts.conformance.harness.stored_files import StoredFiles
+from edge_cts.conformance.harness.variations import varied
 from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.failures import Ending, Stage
+from edge_cts.reports.runs import BackendInfo
 
 T = TypeVar("T")
 _STARTUP = Limits(seconds=300)
+
+
+class FailedToStart(Unavailable):
+    """The adapter raised or died, with no remedy of its own."""
+
+    def __init__(self, cause: str, remedy: str, evidence: str) -> None:
+        super().__init__(cause, remedy)
+        self.evidence = evidence
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n{self.evidence}".rstrip()
 
 
 class BackendProcess:
@@ -36,11 +50,11 @@ class BackendProcess:
         self.spec, self.limits = spec, limits
         self._executor: Executor = InProcess() if in_process else ForkServer()
         self._loaded: set[str] = set()
-        self._can_warm_up = not in_process
+        self._can_warm_up, self._lowerings = not in_process, 0
         self._programs = tempfile.TemporaryDirectory(prefix="edge-cts-", ignore_cleanup_errors=True)
         self._started_ns = time.time_ns()
         try:
-            self.info = self._start(partial(describe, spec), None)
+            self.info = self._start(partial(describe if in_process else _load_backend, spec), None)
             if self.info.start_method != "fork":
                 self._can_warm_up = False
                 self._start(partial(load_adapter, spec), self.info.start_method)
@@ -54,22 +68,30 @@ class BackendProcess:
         """Run a job in a child. Give the precision if it will lower, so that the server is warm for that."""
         if precision and self._can_warm_up and precision not in self._loaded:
             self._loaded.add(precision)
-            trouble = self._executor.call(partial(_warm_up, self.spec, precision), self.limits, None).trouble
+            trouble = self._executor.call(partial(warming.warm_up, self.spec, precision), self.limits, None).trouble
             if trouble and trouble.kind.is_death:
                 # The adapter took the server with it. Its cases show that one by one, from a server that is cold.
                 self._can_warm_up = False
                 self._loaded.clear()
-                self._start(partial(describe, self.spec), None)
+                self._start(partial(_load_backend, self.spec), None)
+        if precision and self._can_warm_up:
+            self._lowerings += 1
+            if self._lowerings == warming.LOWERINGS_OF_A_SHORT_RUN + 1:
+                self._executor.call(warming.warm_up_further, _STARTUP, None)
         return _unless_refused(self._executor.call(job, self.limits, self.info.start_method))
 
     def lower(self, addresses: Sequence[Address], precision: str, seed: int) -> Reply[Lowered]:
         request = (addresses, self.spec, self.info.model_dump_json(), precision, seed)
-        if self._cache and (cached := self._cache.get(request)):
+        cache = None if addresses[0].variation else self._cache  # A variation is there to be seen at work.
+        if cache and (cached := cache.get(request)):
             return cached
-        for module in {address.module for address in addresses if address.module} - self._loaded:
+        modules = {address.module for address in addresses if address.module}
+        # In a short run, each child builds just the family of its case.
+        later = {CATALOGUE} if self._lowerings < warming.LOWERINGS_OF_A_SHORT_RUN and self._can_warm_up else set()
+        for module in modules - self._loaded - later:
             self._loaded.add(module)
             self._executor.call(partial(_load_cases, module), _STARTUP, None)
-        job = partial(_lower, addresses, self.spec, precision, seed, bool(self._cache), self._programs.name)
+        job = partial(_lower, addresses, self.spec, precision, seed, bool(cache), self._programs.name)
         reply = self.call(job, None if addresses[0].given.program else precision)
         trouble = reply.trouble if reply.stage is Stage.PREPARE and len(addresses) == 1 else None
         if trouble and trouble.kind is Ending.RAISED and not trouble.of_the_case:
@@ -81,8 +103,8 @@ class BackendProcess:
         if reply.ok and isinstance(stored := reply.value.program.files, StoredFiles):
             stored.remove_with_this_object()
         # A failure may come of a file that was missing, or of the machine's state, and no entry could name those.
-        elif self._cache and files and reply.ok:
-            self._cache.put(request, reply, files, self._started_ns)
+        elif cache and files and reply.ok:
+            cache.put(request, reply, files, self._started_ns)
         return reply
 
     def preload(self, module: str) -> None:
@@ -100,9 +122,9 @@ class BackendProcess:
 
     def _start(self, job: Callable[[], T], start_method: str | None) -> T:
         reply = _unless_refused(self._executor.call(job, _STARTUP, start_method))
-        if not reply.ok:
+        if reply.trouble:
             remedy = f"mend the adapter; pytest conformance --in-process --backend {self.spec.name} lets a debugger in"
-            raise Unavailable(f"it failed to start: {reply.why}", remedy)
+            raise FailedToStart(f"it failed to start: {reply.why}", remedy, below_headline(reply.trouble, reply.log))
         return reply.value
 
 
@@ -112,11 +134,10 @@ def _unless_refused(reply: Reply[T]) -> Reply[T]:
     return reply
 
 
-def _warm_up(spec: BackendSpec, precision: str) -> None:
-    """A first lowering costs seconds of imports and tables. Nothing is run, since that would start threads."""
-    apply_speedups()
-    layer = case("warm-up", lambda x, w: torch.conv2d(x, w).relu(), X(1, 2, 4, 4), W(2, 2, 3, 3))
-    pipeline.lower([layer], adapter(spec), precision, seed=0)
+def _load_backend(spec: BackendSpec) -> BackendInfo:
+    with importing(), modules_by_name():
+        apply_import_speedups()
+        return describe(spec)
 
 
 def _import(module: str) -> None:
@@ -124,13 +145,14 @@ def _import(module: str) -> None:
 
 
 def _load_cases(module: str) -> None:
-    cases_in(module)
+    list(cases_in(module))
 
 
 def _lower(
     addresses: Sequence[Address], spec: BackendSpec, precision: str, seed: int, for_cache: bool, folder: str
 ) -> Lowered:
-    lowered = pipeline.lower([address.case() for address in addresses], adapter(spec), precision, seed)
+    with varied(adapter(spec), addresses[0].variation):
+        lowered = pipeline.lower([address.case() for address in addresses], adapter(spec), precision, seed)
     if for_cache:
         stages.note(files=dependencies.files_used())
     if sum(map(len, lowered.program.files.values())) < LARGE:

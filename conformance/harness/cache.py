@@ -6,6 +6,7 @@ Whatever is wrong with the store is a miss.
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import os
 import pickle
@@ -19,6 +20,7 @@ import diskcache
 import torch
 
 from edge_cts.backends.cache_folder import cache_folder
+from edge_cts.conformance.harness import pickling
 from edge_cts.conformance.harness.replies import Reply
 
 SIZE_LIMIT = 2 * 2**30
@@ -34,19 +36,22 @@ class LoweringCache:
         with self._as_a_miss():
             self._store = _open(cache_folder() / "lowered")
         variables = sorted(item for item in os.environ.items() if not item[0].startswith(_IRRELEVANT_VARIABLES))
-        self._context = (variables, sys.path, sys.executable, torch.backends.cpu.get_cpu_capability())
+        system = os.uname().version  # macOS's own libraries have no files, by which an update would show
+        self._context = _digest((variables, sys.executable, torch.backends.cpu.get_cpu_capability(), system))
         self._stamps: dict[str, tuple[int, ...]] = {}
         self._unchanged: dict[str, bool] = {}
+        # Most entries name the same thousands of files.
+        self._manifest = functools.lru_cache(maxsize=32)(self._manifest_of)
 
     def get(self, request: object) -> Reply[Any] | None:
         if self._store is None:
             return None
-        key = _digest((request, self._context))
+        key = self._key(request)
         with self._as_a_miss():
             manifest, checksum, pickled = self._store.get(key, ("", b"", b""))
             if manifest not in self._unchanged:
                 files = self._store.get(manifest)
-                self._unchanged[manifest] = files is not None and self._manifest(files) == manifest
+                self._unchanged[manifest] = files is not None and self._manifest(files)[0] == manifest
             if self._unchanged[manifest] and _checksum(key, manifest, pickled) == checksum:
                 reply: Reply[Any] = pickle.loads(pickled)
                 return dataclasses.replace(reply, cached=True)
@@ -55,9 +60,10 @@ class LoweringCache:
     def put(self, request: object, reply: Reply[object], files: Sequence[str], started_ns: int) -> None:
         if self._store is None:
             return
-        key, manifest, pickled = _digest((request, self._context)), self._manifest(files), pickle.dumps(reply)
+        key, pickled = self._key(request), pickling.dumps(reply)
+        manifest, changed_ns = self._manifest(tuple(files))
         # A file that was edited after the server started may be older in its memory than on disk.
-        if len(pickled) > _ENTRY_LIMIT or any(self._stamps[path][0] >= started_ns for path in files):
+        if len(pickled) > _ENTRY_LIMIT or changed_ns >= started_ns:
             return
         with self._as_a_miss():
             if not self._unchanged.get(manifest):
@@ -73,9 +79,14 @@ class LoweringCache:
             except diskcache.Timeout:
                 self._store = None  # or every case would wait for the lock
 
-    def _manifest(self, files: Sequence[str]) -> str:
+    def _key(self, request: object) -> str:
+        return _digest((request, sys.path, self._context))
+
+    def _manifest_of(self, files: tuple[str, ...]) -> tuple[str, int]:
+        """With the time of the latest change."""
         self._stamps |= {path: _stamp(Path(path)) for path in files if path not in self._stamps}
-        return _digest([(path, self._stamps[path]) for path in files])
+        stamps = [self._stamps[path] for path in files]
+        return _digest((files, stamps)), max((stamp[0] for stamp in stamps), default=0)
 
 
 def _open(folder: Path) -> diskcache.Cache:

@@ -35,10 +35,7 @@ class CaseRunner:
         whole = self._one_program(address)
         if on_its_data and requirement.is_due(whole):
             whole = self._evaluated(address, whole)
-        if in_pieces.is_due(whole):
-            pieces = self._one_program(dataclasses.replace(address, in_pieces=True))
-            with own_work("judging the case"):
-                whole = in_pieces.combined(whole, pieces)
+        whole = in_pieces.judged(whole, lambda cut: self._one_program(dataclasses.replace(address, in_pieces=cut)))
         return requirement.held_to_requirement(whole)
 
     def together(self, pack: Pack) -> Shared:
@@ -65,11 +62,12 @@ class CaseRunner:
         lowering = self.processes.lower(self.process, self.precision, self.target, [address])
         if not lowering.ok:
             outcome = verdicts.outcome_of_trouble(lowering, self.process.limits)
-            return self._excused(Attempt(outcome, log=lowering.log, flow=lowering.facts.get("flow", "")))
+            flow = lowering.facts.get("flow", "")
+            return self._excused(Attempt(outcome, log=lowering.log, flow=flow, facts=lowering.facts))
         lowered = lowering.value
         (part,) = lowered.parts
-        if not part.must_run:
-            return _after(lowering, Attempt(part.outcome(Verdict.DECLINED, part.declined), lowered))
+        if part.beyond or not (part.must_run or address.variation):
+            return _after(lowering, Attempt(part.unrun, lowered))
         on_host = self.target == HOST
         attempt = self._judged(lowered, self.process.execute(lowered)) if on_host else self._on_device(lowered)
         return self._excused(_after(lowering, attempt))
@@ -109,7 +107,7 @@ class CaseRunner:
         for address, part in zip(pack, lowered.parts, strict=True):
             own = dataclasses.replace(lowered, parts=[part])
             if not part.must_run:
-                attempts[address] = _after(lowering, Attempt(part.outcome(Verdict.DECLINED, part.declined), own))
+                attempts[address] = _after(lowering, Attempt(part.unrun, own))
             elif running.ok:
                 split = [(call[: len(call) - inputs], call[len(call) - inputs :]) for call in running.value]
                 results = [[*outputs[part.outputs.start : part.outputs.stop], *given] for outputs, given in split]
@@ -153,4 +151,4 @@ def judged(lowered: Lowered, running: Reply[object], results: Results | None, li
 
 
 def _after(lowering: Reply[Lowered], attempt: Attempt) -> Attempt:
-    return dataclasses.replace(attempt, log=lowering.log + attempt.log, cached=lowering.cached)
+    return dataclasses.replace(attempt, log=lowering.log + attempt.log, cached=lowering.cached, facts=lowering.facts)

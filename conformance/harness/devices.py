@@ -9,18 +9,19 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from edge_cts.backends.base import Inexpressible, TargetNeeds, Unavailable
+from edge_cts.backends.base import Inexpressible, Program, Runnable, TargetNeeds, Unavailable
 from edge_cts.backends.targets.blocks import Block, BlockRequest
 from edge_cts.backends.targets.building import OWN_RUNNER, build_runner, runtime_version
 from edge_cts.backends.targets.connection import Connection
-from edge_cts.backends.targets.device import Device, WorkerDied, WorkerTimedOut, runner_files
-from edge_cts.backends.targets.machines import ConnectionLost
+from edge_cts.backends.targets.device import Device, Refused, SetupFault, WorkerDied, WorkerTimedOut, runner_files
+from edge_cts.backends.targets.machines import ConnectionLost, ThisMachine
 from edge_cts.backends.targets.protocol import ProgramError, encode_inputs
-from edge_cts.backends.targets.target import FORMS, NATIVE, Target, parse_target
+from edge_cts.backends.targets.resources import Resources, resources_of
+from edge_cts.backends.targets.target import NATIVE, Target, forms, parse_target
 from edge_cts.conformance.errors import UsageError, first_line
-from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.harness.adapters import BackendSpec, needs_of
 from edge_cts.conformance.harness.backend_process import BackendProcess
+from edge_cts.conformance.harness.calling import call_as_used, call_program
 from edge_cts.conformance.harness.isolation import Limits
 from edge_cts.conformance.harness.output import shortened
 from edge_cts.conformance.harness.pipeline import Lowered
@@ -47,15 +48,21 @@ def named_target(name: str) -> Target:
         # What stands before an @ may be a password.
         raise UsageError(f"target {name.rpartition('@')[2] if 'password' in str(error) else name}: {error}") from error
     if target is None:
-        raise UsageError(f"unknown target {name!r}; choose from {', '.join(FORMS)}")
+        raise UsageError(f"unknown target {name!r}; choose from {', '.join(forms())}")
     return target
 
 
 class DeviceProcess:
     """One backend's device runner on one target."""
 
-    def __init__(self, target: Target, needs: TargetNeeds, files: Mapping[str, Path], limits: Limits) -> None:
-        self.target, self.needs, self.limits, self._files = target, needs, limits, files
+    def __init__(
+        self, target: Target, needs: TargetNeeds, files: Mapping[str, Path], limits: Limits, resources: Resources
+    ) -> None:
+        self.target, self.needs, self._files = target, needs, files
+        self.limits, self._why_that_memory = limits, ""
+        if (spare := resources.spare_megabytes(target.description.platform.system)) and spare < limits.megabytes:
+            self.limits = dataclasses.replace(limits, megabytes=spare)
+            self._why_that_memory = f" (all that the target can spare of its {resources.megabytes} MB)"
         self._device = self._new_device(())
         self._used = False  # its worker has run a program
         self._stage = Stage.LOAD
@@ -73,16 +80,25 @@ class DeviceProcess:
             raise TargetLost(f"target {self.target.name} is unavailable: {cause}") from error
         return self._device.connection.hello
 
+    @property
+    def can_pin(self) -> bool:
+        return self._device.takes("cores")
+
     def execute(self, lowered: Lowered, fresh: bool = False, threads: int = 1) -> Reply[Results]:
         def job() -> Results:
-            if fresh or self._device.threads != threads:
+            if lowered.neighbour:
+                raise Inexpressible("the device runner holds one program at a time, so this case runs only on the host")
+            if lowered.usage.threads > 1:
+                self._start_pool(lowered.usage.threads)
+            elif fresh or self._device.threads != threads:
                 self._start_worker(threads)
             facts["reused"] = self._used
-            results = self._calls(lowered, 1)
+            load = partial(self._load, lowered)
+            results = call_as_used(load, lowered.program, lowered.calls, lowered.usage, None, refusal=ProgramError)
             self._device.unload()
             return results
 
-        facts = Facts()
+        facts = Facts(reused=False)
         return dataclasses.replace(self._reply(job), facts=facts)
 
     def execute_with(self, lowered: Lowered, emulator_args: Sequence[str]) -> Reply[Results]:
@@ -100,7 +116,7 @@ class DeviceProcess:
             if not self._device.has(lowered.program):
                 self._start_worker(request.threads)
                 self._device.keep(lowered.program)
-            self._start_worker(request.threads)
+            self._start_worker(request.threads, cores=request.cores)
             self._stage, self._used = Stage.RUN, True
             return self._device.time_block(lowered.program, lowered.calls, request)
 
@@ -108,15 +124,18 @@ class DeviceProcess:
         self.retire_worker()  # its threads would spin while the next contender is timed
         return reply
 
-    def profile(self, lowered: Lowered, threads: int, repeats: int) -> Reply[bytes]:
-        """An ETDump of one load, and so many passes over all the calls."""
+    def profile(self, lowered: Lowered, threads: int, repeats: int, cores: Sequence[int] = ()) -> Reply[bytes]:
+        """An ETDump of one load, and so many passes over all the calls. A runner that cannot trace may go on."""
 
-        def job() -> bytes:
-            self._start_worker(threads, trace=True)
-            self._calls(lowered, repeats)
-            return self._device.etdump()
+        def job() -> bytes | Trouble:
+            try:
+                self._start_worker(threads, trace=True, cores=cores)
+                call_program(self._load(lowered, lowered.program), lowered.calls * repeats)
+                return self._device.etdump()
+            except Refused as error:
+                return Trouble(Ending.RAISED, error.why)
 
-        reply = self._reply(job)
+        reply: Reply[bytes] = self._reply(job)
         self.retire_worker()
         return reply
 
@@ -129,29 +148,45 @@ class DeviceProcess:
         self._device.close()
 
     def _new_device(self, emulator_args: Sequence[str]) -> Device:
-        return Device(Connection(self.target, self._files, self.needs.environment, emulator_args))
+        return Device(
+            Connection(self.target, self._files, self.needs.environment, emulator_args), self.needs.setup_faults
+        )
 
-    def _start_worker(self, threads: int, trace: bool = False) -> None:
-        self._device.start_worker(self.limits.seconds, self.limits.megabytes, threads, trace)
+    def _start_worker(self, threads: int, trace: bool = False, cores: Sequence[int] = ()) -> None:
+        self._device.start_worker(self.limits.seconds, self.limits.megabytes, threads, trace, cores)
         self._used = False
 
-    def _calls(self, lowered: Lowered, repeats: int) -> Results:
+    def _start_pool(self, threads: int) -> None:
+        try:
+            self._start_worker(threads)
+        except Unavailable as error:
+            self._start_worker(1)  # If it cannot do that either, the target is lost.
+            raise Inexpressible(f"the case needs {threads} threads, and {error.cause}") from error
+
+    def _load(self, lowered: Lowered, program: Program) -> Runnable:
         self._stage, self._used = Stage.LOAD, True
-        runnable = self._device.load(lowered.program)
+        runnable = self._device.load(program)
         _require_transferable(lowered)
         self._stage = Stage.RUN
-        for _ in range(repeats - 1):
-            pipeline.call_program(runnable, lowered.calls)
-        return pipeline.call_program(runnable, lowered.calls)
+        return runnable
 
-    def _reply(self, job: Callable[[], T]) -> Reply[T]:
+    def _reply(self, job: Callable[[], T | Trouble]) -> Reply[T]:
         def drop() -> None:
             self._device.close(lost=True)
             self._device.printed = ""
 
+        def with_a_second_try() -> T | Trouble:
+            try:
+                return job()
+            except SetupFault:  # An accelerator that an earlier program brought down takes a moment to come back.
+                time.sleep(RETRY_PAUSES[1])
+            self._start_worker(1)
+            self._device.printed = ""
+            return job()
+
         self._device.printed = ""
         try:
-            result: T | Trouble = _retried(job, RETRY_PAUSES, drop)
+            result: T | Trouble = _retried(with_a_second_try, RETRY_PAUSES, drop)
         except ConnectionLost as error:
             tries = len(RETRY_PAUSES) + 1
             raise TargetLost(f"lost the connection to {self.target.name}, after {tries} tries: {error}") from error
@@ -159,7 +194,7 @@ class DeviceProcess:
             raise TargetLost(f"target {self.target.name} cannot go on: {error}") from error
         except WorkerDied as error:
             kind = Ending.OVER_MEMORY if error.over_memory else Ending.KILLED if error.killed else Ending.DIED
-            result = Trouble(kind, str(error))
+            result = Trouble(kind, f"{error}{self._why_that_memory if error.over_memory else ''}")
         except WorkerTimedOut:
             result = Trouble(Ending.TIMED_OUT)
         except ProgramError as error:
@@ -177,6 +212,7 @@ class Devices:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._targets: dict[str, Target] = {}
+        self._resources: dict[str, Resources] = {}
         self._hellos: dict[str, dict[str, str]] = {}
         self._started: dict[tuple[BackendSpec, str], DeviceProcess | None] = {}
 
@@ -188,6 +224,7 @@ class Devices:
                 raise UsageError(f"--runner {own}: {'it is a folder' if own.is_dir() else 'no such file'}")
             try:
                 description = _retried(lambda: target.description, RETRY_PAUSES[:1])
+                self._resources[name] = _retried(partial(resources_of, target.machine), RETRY_PAUSES[:1])
                 if own is None:
                     build_runner(description.platform, ())
             except (ConnectionLost, Unavailable) as error:
@@ -196,6 +233,13 @@ class Devices:
                 raise TargetLost(f"target {name} is unavailable: {cause}") from error
             self._targets[name] = target
         return self._targets[name]
+
+    def resources(self, name: str) -> Resources:
+        if name != HOST:
+            self.target(name)
+        elif name not in self._resources:
+            self._resources[name] = resources_of(ThisMachine()) if platform.system() == "Linux" else Resources()
+        return self._resources[name]
 
     def device(self, process: BackendProcess, name: str) -> DeviceProcess | None:
         """None if the backend's programs do not run there. Raises Unavailable if it lacks a file for that."""
@@ -208,7 +252,7 @@ class Devices:
             device = None
             if reply.value is not None:
                 files = runner_files(target, reply.value, self._settings.runners.get(name))
-                device = DeviceProcess(target, reply.value, files, self._settings.limits)
+                device = DeviceProcess(target, reply.value, files, self._settings.limits, self.resources(name))
                 self._hellos[name] = device.start()
             self._started[key] = device
         return self._started[key]
@@ -226,6 +270,7 @@ class Devices:
             runtime_version=hello.get("runtime", ""),
             emulated=description.platform.emulated,
             emulator=description.emulator,
+            provider=description.provider,
             allowances=sorted(target.allowances),
         )
         if own := self._settings.runners.get(name):

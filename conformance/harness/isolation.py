@@ -3,21 +3,19 @@
 import contextlib
 import errno
 import multiprocessing
-import os
 import pickle
 import signal
-import subprocess
-import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 from typing import Protocol, TypeVar
 
 import psutil
 
 from edge_cts.backends.base import Unavailable
-from edge_cts.conformance.errors import UsageError, root_cause
-from edge_cts.conformance.harness import stages
+from edge_cts.conformance.errors import UsageError, first_line, root_cause
+from edge_cts.conformance.harness import pickling, stages
+from edge_cts.conformance.harness.nursery import NurseryDied, Server, new_server
 from edge_cts.conformance.harness.origins import makes_case_invalid
 from edge_cts.conformance.harness.output import OutputPipe
 from edge_cts.conformance.harness.replies import Reply, Trouble
@@ -83,59 +81,65 @@ class ForkServer:
     """The controller's end of a server. It is started on first use, and again if it has died."""
 
     def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
+        self._server: Server | None = None
 
     def call(self, job: Callable[[], T], limits: Limits, start_method: str | None = "fork") -> Reply[T]:
-        if self._process is None:
-            self._start()
         try:
-            self._connection.send((pickle.dumps(job), limits, start_method))
+            server = self._server or self._start()
+        except NurseryDied as death:
+            return Reply(death_of(death.status), log=death.log)
+        try:
+            self._connection.send((pickling.dumps(job), limits, start_method))
             while self._connection not in wait([self._connection, self._output.fileno()]):
                 self._output.read()
             reply: Reply[bytes] = self._connection.recv()
         except (EOFError, OSError):
-            assert self._process is not None
-            while self._process.poll() is None:
-                wait([self._output.fileno()], POLL_SECONDS)
-                self._output.read()
-            death, log = death_of(self._process.wait()), self._output.text()
+            status, log = self._wait_for(server), self._output.text()
             self.close()
-            return Reply(death, log=log)
+            return Reply(death_of(status), log=log)
+        if reply.trouble and not start_method:
+            reply = replace(reply, log=self._output.text())
         return reply.holding(reply.trouble or pickle.loads(reply.value))
 
     def close(self) -> None:
-        if self._process is None:
+        if self._server is None:
             return
+        server, family = self._server, []
         with contextlib.suppress(psutil.Error):
-            server = psutil.Process(self._process.pid)
             # Suspended, it cannot fork between the listing and the killing.
-            server.suspend()
-            for process in server.children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-        self._process.kill()
-        self._process.wait()
-        self._process = None
+            server.process.suspend()
+            family = server.process.children(recursive=True)
+        for process in (*family, server.process):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self._wait_for(server)
+        self._server = None
         self._connection.close()
         self._output.close()
 
-    def _start(self) -> None:
+    def _start(self) -> Server:
         self._connection, theirs = multiprocessing.Pipe()
         self._output = OutputPipe()
-        # A fork after torch has used two threads hangs. The hash seed fixes the order of sets in the backend's passes.
-        environment = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-        environment |= {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "edge_cts.conformance.harness.server", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output.writer.fileno(),
-                stderr=subprocess.STDOUT,
-                env=os.environ | environment,
-                start_new_session=True,  # Ctrl-C reaches the controller alone, which then closes the server
-            )
-        self._connection.send(sys.path)
+            self._server = new_server(theirs.fileno(), self._output.writer.fileno())
+        return self._server
+
+    def _wait_for(self, server: Server) -> int:
+        while (status := server.poll()) is None:
+            wait([self._output.fileno()], POLL_SECONDS)
+            self._output.read()
+        return status
+
+
+def require_view_of_processes() -> None:
+    """Without it no limit on memory would hold, and a stopped run would leave its children behind."""
+    try:
+        psutil.Process().memory_info()
+        psutil.virtual_memory()
+    except (psutil.Error, OSError) as error:
+        remedy = "mount /proc, and let this user read it" if psutil.LINUX else "run it outside the sandbox"
+        cause = f"this system hides the memory of processes, which the suite must watch ({first_line(error)})"
+        raise UsageError(f"{cause}. To mend it: {remedy}") from error
 
 
 def death_of(status: int) -> Trouble:

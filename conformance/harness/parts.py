@@ -9,10 +9,12 @@ import torch
 
 from edge_cts.backends.base import Node
 from edge_cts.conformance.harness import delegation
+from edge_cts.conformance.harness.declared_limits import Beyond
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.preparation import Prepared
 from edge_cts.conformance.harness.quantized_run import Accuracy, QuantizedRun, quantizer_fault
 from edge_cts.conformance.models.prequantized import has_quantized_operators
+from edge_cts.reference.judging.distribution import Distribution
 from edge_cts.reference.judging.expected import Expectation
 from edge_cts.reference.judging.faults import Fault
 from edge_cts.reference.judging.pieces import is_deep
@@ -43,11 +45,23 @@ class Part:
     right_in_pieces: bool = False
     stateful: bool = False  # its calls update buffers or parameters
     state_fault: Fault | None = None  # it reads memory that nobody has cleared, so a right result is luck
+    distribution: Distribution | None = None  # of its outputs, if they are independent draws
     is_given: bool = False  # the program is a user's own file
     by_accuracy: bool = False  # a user's quantized program, with only the float model to hold it against
     weights: Comparison = dataclasses.field(default_factory=Comparison)  # a user's quantized program's with the model's
     has_task: bool = False  # it has data to be evaluated on
     left_out: str = ""  # what of the user's model this is not
+    beyond: Beyond | None = None  # the backend's limits, so that it is in no program
+
+    @classmethod
+    def left_unlowered(cls, id: str, beyond: Beyond) -> "Part":
+        none, nothing = range(0), Expectation([[]], [])
+        return cls(id, list(beyond.ops), [], none, none, nothing, declined=beyond.detail, must_run=False, beyond=beyond)
+
+    @property
+    def unrun(self) -> Outcome:
+        """Of one that need not run."""
+        return self.beyond or self.outcome(Verdict.DECLINED, self.declined)
 
     @property
     def delegated(self) -> float:
@@ -62,13 +76,16 @@ def with_proof(part: Part, prepared: Prepared, precision: Precision) -> Part:
     arrived = prepared.case.is_model and has_quantized_operators(prepared.exported)
     narrow = any(declared_dtype(node) in (torch.float16, torch.bfloat16) for node in graph.graph.nodes)
     coarse = (not precision.keeps_float32 or arrived or narrow) and is_deep(graph.graph)
+    too_wide = prepared.case.is_whole_model and bool(coarse or expectation.loose or expectation.random)
     return dataclasses.replace(
         part,
+        # A piece shows state that the model masks. Whether that may be undefined is for the whole model to say.
+        state_fault=None if prepared.case.in_pieces else part.state_fault,
         arrived_quantized=arrived,
         has_task=prepared.model.task is not None,
         left_out=prepared.model.left_out,
         unproven=("" if "random" in tags else expectation.random) or prepared.untried,
-        needs_pieces=prepared.case.is_whole_model and bool(coarse or expectation.loose or expectation.random),
+        needs_pieces=too_wide or prepared.more_pieces,
     )
 
 

@@ -15,17 +15,20 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from edge_cts.backends.base import Backend, GraphCannotRun, Program, Runnable
-from edge_cts.conformance.case import Case, Model
+from edge_cts.conformance.case import Case, Model, Usage, copy_of
 from edge_cts.conformance.harness import delegation, stages
 from edge_cts.conformance.harness.adapters import adapter_named, arithmetic_of
+from edge_cts.conformance.harness.calling import Neighbour, call_as_used, on_threads
+from edge_cts.conformance.harness.declared_limits import BeyondLimits
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.parts import Part, with_delegation, with_proof, with_quantization
-from edge_cts.conformance.harness.preparation import prepare
+from edge_cts.conformance.harness.preparation import Prepared, at_precision, call_module, prepare
 from edge_cts.conformance.harness.programs.standing_in import ProgramCase, StandIn
 from edge_cts.conformance.harness.quantized_run import run_quantized
 from edge_cts.conformance.harness.undefined_state import undefined_reads
 from edge_cts.conformance.operands import with_arity
 from edge_cts.reference.judging.compare import judge
+from edge_cts.reference.judging.distribution import REFERENCE_RUNS, Distribution
 from edge_cts.reference.judging.expected import Results, Value
 from edge_cts.reference.judging.faults import Fault, FaultKind
 from edge_cts.reference.judging.likeness import Likeness, likeness
@@ -47,19 +50,40 @@ class Lowered:
     parts: list[Part]
     seconds: float = 0.0  # that the backend took to lower it
     prompt_tokens: int = 0  # the model's
+    usage: Usage = field(default_factory=Usage)
+    neighbour: Neighbour | None = field(default=None, repr=False)
 
 
 def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) -> Lowered:
-    stages.enter(Stage.PREPARE)
-    given = StandIn(cases[0], backend, precision, seed) if isinstance(cases[0], ProgramCase) else None
-    prepared, subjects = [], []
-    for case in cases:
+    """A case that is beyond the backend's limits has its part too, but the backend never sees it."""
+    given, prepared, subjects, beyond = None, [], [], {}
+    for position, case in enumerate(cases):
         stages.enter(Stage.PREPARE, case=case.id)
-        prepared.append(given.prepared if given else prepare(case, backend, precision, seed))
-        subjects.append(delegation.subject_of(prepared[-1]))
-    model = prepared[0].model if len(cases) == 1 else _packed([each.model for each in prepared])
+        try:
+            given = StandIn(case, backend, precision, seed) if isinstance(case, ProgramCase) else None
+            prepared.append(given.prepared if given else prepare(case, backend, precision, seed, backend.limits))
+            subjects.append(delegation.subject_of(prepared[-1]))
+        except BeyondLimits as error:
+            beyond[position] = Part.left_unlowered(case.id, error.outcome)
+    if not prepared:
+        return Lowered(Program("none", {}, []), [[]], list(beyond.values()))
+    lowered = _lower_prepared(prepared, subjects, given, backend, precision, seed)
+    within = iter(lowered.parts)
+    return dataclasses.replace(lowered, parts=[beyond.get(position) or next(within) for position in range(len(cases))])
+
+
+def _lower_prepared(
+    prepared: Sequence[Prepared],
+    subjects: Sequence[Sequence[str]],
+    given: StandIn | None,
+    backend: Backend,
+    precision: str,
+    seed: int,
+) -> Lowered:
+    model = prepared[0].model if len(prepared) == 1 else _packed([each.model for each in prepared])
 
     program, seconds = (given.program, 0.0) if given else _lowered_by(backend, model, precision, prepared[0].ops)
+    neighbour = _neighbour(prepared[0], program, backend, precision, seed) if model.usage.neighbours else None
     row = backend.precision_row(precision)
     stages.enter(Stage.JUDGE)
 
@@ -75,7 +99,7 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         broken = Outcome(Verdict.LOWERING_ERROR, str(error), failure=Verdict.LOWERING_ERROR.plain_failure(str(error)))
     parts = []
     for index, (each, subject) in enumerate(zip(prepared, subjects, strict=True)):
-        prefix = "" if len(cases) == 1 else f"parts.{index}."
+        prefix = "" if len(prepared) == 1 else f"parts.{index}."
         # A node of unknown origin counts against every part.
         nodes = [n for n in program.nodes if n.module is None or f"{n.module}.".startswith(prefix)]
         nodes = [n for n in nodes if n.module is not None or not prefix or not n.delegated]
@@ -85,11 +109,29 @@ def lower(cases: Sequence[Case], backend: Backend, precision: str, seed: int) ->
         part = with_delegation(part, each, subject) if backend.delegates else part
         part = with_quantization(part, each, subject, quantized, prefix, calls[0], row) if quantized else part
         part = with_proof(part, each, row)
+        if "distribution" in each.case.tags and part.must_run:
+            part = dataclasses.replace(part, distribution=_distribution(each.model, seed))
         if given:
             part, flow = given.judged(part)
             program = dataclasses.replace(program, flow=flow)
         parts.append(dataclasses.replace(part, quantizer_fault=broken, must_run=True) if broken else part)
-    return Lowered(dataclasses.replace(program, quantized=None), calls, parts, seconds, model.prompt_tokens)
+    program = dataclasses.replace(program, quantized=None)
+    return Lowered(program, calls, parts, seconds, model.prompt_tokens, model.usage, neighbour)
+
+
+def _neighbour(own: Prepared, program: Program, backend: Backend, precision: str, seed: int) -> Neighbour:
+    """The case as the next seed draws it, which has the same graph and shapes."""
+    stages.enter(Stage.PREPARE)
+    model = at_precision(own.case.model(seed + 1), backend, precision)
+    if model.usage.neighbours == "other":
+        program, _ = _lowered_by(backend, model, precision, own.ops)
+    return Neighbour(dataclasses.replace(program, quantized=None), [tree_leaves(inputs) for inputs in model.inputs])
+
+
+def _distribution(model: Model, seed: int) -> Distribution:
+    torch.manual_seed(seed)
+    modules = (copy_of(model.module) for _ in range(REFERENCE_RUNS))
+    return Distribution.of([[call_module(module, inputs) for inputs in cloned(model.inputs)] for module in modules])
 
 
 def _lowered_by(backend: Backend, model: Model, precision: str, ops: list[str]) -> tuple[Program, float]:
@@ -109,15 +151,15 @@ def _lowered_by(backend: Backend, model: Model, precision: str, ops: list[str]) 
 
 
 def execute(lowered: Lowered, backend: Backend) -> Results:
+    def load(program: Program) -> Runnable:
+        stages.enter(Stage.LOAD)
+        runnable = backend.load(program)
+        stages.enter(Stage.RUN)
+        return runnable
+
     stages.enter(Stage.LOAD)
-    runnable = backend.load(lowered.program)
-    stages.enter(Stage.RUN)
-    return call_program(runnable, lowered.calls)
-
-
-def call_program(runnable: Runnable, calls: Sequence[Sequence[Any]]) -> Results:
-    with torch.no_grad():
-        return [[Value.of(value) for value in (*tree_leaves(runnable(*inputs)), *inputs)] for inputs in cloned(calls)]
+    with on_threads(backend, lowered.usage.threads):
+        return call_as_used(load, lowered.program, lowered.calls, lowered.usage, lowered.neighbour, refusal=Exception)
 
 
 def conclude(lowered: Lowered, part: Part, results: Results) -> Outcome:
@@ -125,6 +167,7 @@ def conclude(lowered: Lowered, part: Part, results: Results) -> Outcome:
     own = _share(part, results, len(lowered.calls[0]), len(lowered.parts) == 1)
     judgement = judge(part.expectation, own)
     faults, metrics = judgement.faults or _overwritten_inputs(lowered, part, results), judgement.metrics
+    faults = faults or (part.distribution.faults(own) if part.distribution else [])
     faults = [fault] if (fault := part.state_fault or part.weights.fault) else faults
     alike = _likeness(part, own) if part.by_accuracy and not faults else Likeness()
     if part.by_accuracy:
@@ -153,7 +196,7 @@ def run_here(case: Case, backend: Backend | str, precision: str = "fp32", seed: 
     lowered = lower([case], chosen, precision, seed)
     (part,) = lowered.parts
     if not part.must_run:
-        return part.outcome(Verdict.DECLINED, part.declined)
+        return part.unrun
     results = execute(lowered, chosen)
     stages.enter(Stage.JUDGE)
     return conclude(lowered, part, results)

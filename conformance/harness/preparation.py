@@ -2,30 +2,41 @@
 
 import dataclasses
 import functools
-import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.export._trace import _ignore_backend_decomps
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from edge_cts.backends.base import Backend, Inexpressible
+from edge_cts.backends.base import Backend, ExportSetting, Inexpressible, Limit
+from edge_cts.backends.large_data import free_copies
 from edge_cts.conformance.case import Case, Model, copy_of
 from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.adapters import arithmetic_of
+from edge_cts.conformance.harness.declared_limits import require_within
 from edge_cts.conformance.models.other_inputs.calls import other_calls
 from edge_cts.conformance.models.prequantized import has_quantized_operators, may_be_quantized, unwrap_subclasses
 from edge_cts.reference.arithmetic import float_type
 from edge_cts.reference.judging.expected import Expectation, Results, Value
-from edge_cts.reference.judging.pieces import cut
+from edge_cts.reference.judging.later_calls import continued
+from edge_cts.reference.judging.pieces import Pieces, cut
 from edge_cts.reference.judging.randomness import draws_random_numbers
 from edge_cts.reference.judging.rules import expect
+from edge_cts.reference.judging.shares import Share
 from edge_cts.reference.programs.queries import operators
 from edge_cts.reference.programs.running import cloned
 
-_LARGE_MODEL = 2**24  # elements
+
+@dataclass(frozen=True)
+class PiecesCase(Case):
+    share: Share = Share.ALL
+
+    @classmethod
+    def of(cls, case: Case, share: Share) -> "PiecesCase":
+        return cls(**vars(dataclasses.replace(case, in_pieces=True)), share=share)
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,7 @@ class Prepared:
     expectation: Expectation
     updated_state: list[str]  # the buffers and parameters that the calls change
     untried: str = ""  # why its calls would not show a program that ignores its inputs
+    more_pieces: bool = False  # it is some of a model's pieces, and the rest are still to be judged
 
 
 def at_precision(model: Model, backend: Backend, precision: str) -> Model:
@@ -117,19 +129,22 @@ def as_checked(case: Case, backend: Backend, precision: str, seed: int) -> tuple
         _arrives_quantized(exported, backend, precision)
     if not model.other_inputs:
         return model, exported, ""
+    _free_copies(model)
     rounded = arithmetic_of(backend, precision).rounded
     added, untried = other_calls(model, exported, rounded, backend.precision_row(precision).quantized, seed)
     return dataclasses.replace(model, inputs=[*model.inputs, *added], other_inputs=False), exported, untried
 
 
-def prepare(case: Case, backend: Backend, precision: str, seed: int) -> Prepared:
-    names: list[str] = []
+def prepare(case: Case, backend: Backend, precision: str, seed: int, limits: Collection[Limit] = ()) -> Prepared:
+    """Raises BeyondLimits, before the oracle has taken its time."""
+    names, more_pieces = list[str](), False
     if case.in_pieces:
-        model, names = _in_pieces(at_precision(case.model(seed), backend, precision), backend, precision, seed)
+        model, pieces = _in_pieces(case, backend, precision, seed)
+        names, more_pieces = pieces.names, not pieces.has_all
         exported, untried = export(model), ""
     else:
         model, exported, untried = as_checked(case, backend, precision, seed)
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
     random = draws_random_numbers(exported, tree_leaves(model.inputs[0]))
     # Some defects show only in a second call; a random operator's, only in one with the same inputs.
     repeats = random or (len(model.inputs) == 1 and not case.in_pieces)
@@ -137,19 +152,34 @@ def prepare(case: Case, backend: Backend, precision: str, seed: int) -> Prepared
 
     _free_copies(model)
     results, updated, updated_state = _run_eagerly(copy_of(model.module), calls)
+    if not case.in_pieces:  # The whole model has been held to them.
+        require_within(limits, model, exported, updated_state)
     _free_copies(model)
     flat_calls = [tree_leaves(inputs) for inputs in calls]
+    quantized, arithmetic = backend.precision_row(precision).quantized, arithmetic_of(backend, precision)
+    # A quantized program gets its bounds from its quantized graph. Float bounds only hold eager to the oracle.
     with stages.judging():
-        expectation = expect(exported, flat_calls, results, updated, arithmetic_of(backend, precision))
-    expectation = dataclasses.replace(expectation, names=names)
-    model = dataclasses.replace(model, inputs=calls)
-    return Prepared(case, model, exported, operators(exported.graph_module), expectation, updated_state, untried)
+        if quantized and case.in_pieces:  # which the whole model has done for these operators
+            expectation = dataclasses.replace(Expectation.within(results), updated_inputs=updated)
+        elif quantized and model.prompt_tokens:
+            first = expect(exported, flat_calls[:1], results[:1], updated, arithmetic)
+            expectation = continued(first, exported, flat_calls, results)
+        else:
+            expectation = expect(exported, flat_calls, results, updated, arithmetic)
+    _free_copies(model)
+    model, expectation = dataclasses.replace(model, inputs=calls), dataclasses.replace(expectation, names=names)
+    ops = operators(exported.graph_module)
+    return Prepared(case, model, exported, ops, expectation, updated_state, untried, more_pieces)
+
+
+def hold_to_limits(model: Model, limits: Collection[Limit]) -> None:
+    """For a model that is lowered without `prepare`. Raises BeyondLimits."""
+    if limits:
+        require_within(limits, model, export(model), _run_eagerly(copy_of(model.module), model.inputs)[2])
 
 
 def _free_copies(model: Model) -> None:
-    """A copy of a graph module is a cycle, and a child collects those seldom. Collecting is slow, so size decides."""
-    if sum(tensor.numel() for tensor in (*model.module.parameters(), *model.module.buffers())) > _LARGE_MODEL:
-        gc.collect()
+    free_copies(sum(x.numel() * x.element_size() for x in (*model.module.parameters(), *model.module.buffers())))
 
 
 def _run_eagerly(eager: torch.nn.Module, calls: Sequence[Any]) -> tuple[Results, list[int], list[str]]:
@@ -167,22 +197,33 @@ def _run_eagerly(eager: torch.nn.Module, calls: Sequence[Any]) -> tuple[Results,
     return results, updated, updated_state
 
 
-def _in_pieces(model: Model, backend: Backend, precision: str, seed: int) -> tuple[Model, list[str]]:
-    """On the first inputs alone. A quantizer that is calibrated on them sees the values that it saw in the whole."""
+def _in_pieces(case: Case, backend: Backend, precision: str, seed: int) -> tuple[Model, Pieces]:
+    """A quantizer that is calibrated on their first call sees the values that it saw in the whole."""
+    share, exported = case.share if isinstance(case, PiecesCase) else Share.ALL, None
+    if share is Share.ALL:
+        model = at_precision(case.model(seed), backend, precision)
+    else:
+        model, exported, _ = as_checked(case, backend, precision, seed)
     if model.recipe.quantizes:
         # A user's own quantization may name submodules or calibrate on whole inputs, so it is its graph that is cut.
         with backend.with_settings(model.settings, model.recipe):
             graph = backend.quantized_graph(model.module, cloned(model.inputs[0]), model.dynamic_shapes, precision)
-        model = dataclasses.replace(model, module=graph)
-    whole = export(dataclasses.replace(model, dynamic_shapes=None)).module(check_guards=False)
-    torch.manual_seed(seed)
-    pieces = cut(whole, tree_leaves(model.inputs[0]))
-    inputs = tree_map_only(torch.Tensor, arithmetic_of(backend, precision).rounded, pieces.inputs)
-    return Model(pieces.module, [inputs], settings=model.settings, recipe=model.recipe.for_pieces()), pieces.names
+        model, exported = dataclasses.replace(model, module=graph), None
+    # The two shares of a model with state are cut from the same graph, so that no piece is lost between them.
+    exported = exported or export(dataclasses.replace(model, dynamic_shapes=None) if share is Share.ALL else model)
+    calls = [tree_leaves(inputs) for inputs in model.inputs]
+    torch.default_generator.manual_seed(seed)
+    pieces = cut(exported.module(check_guards=False), calls if len(calls) > 1 else calls * 2, share)
+    inputs = tree_map_only(torch.Tensor, arithmetic_of(backend, precision).rounded, pieces.calls)
+    settings = model.settings
+    if settings is not None and share is Share.EVERY_CALL:  # A piece shows the state that the model masks.
+        settings |= {ExportSetting.INITIALIZED_BUFFERS}
+    return Model(pieces.module, inputs, pieces.dynamic_shapes, settings, recipe=model.recipe.for_pieces()), pieces
 
 
 def call_module(module: Callable[..., Any], inputs: Sequence[Any]) -> list[Value]:
-    with torch.no_grad():
+    # Without oneDNN: with AVX-512 its GELU of infinity is NaN, and a large float16 depthwise convolution hangs.
+    with torch.no_grad(), _ignore_backend_decomps():
         return [Value.of(output) for output in tree_leaves(module(*inputs))]
 
 

@@ -11,6 +11,7 @@ from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.adapters import BackendSpec
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.devices import DeviceProcess, Devices
+from edge_cts.conformance.harness.isolation import require_view_of_processes
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.replies import Reply
 from edge_cts.conformance.harness.settings import HOST, Settings
@@ -20,6 +21,7 @@ from edge_cts.reports.runs import TargetInfo
 
 class Processes:
     def __init__(self, settings: Settings) -> None:
+        require_view_of_processes()
         self.settings = settings
         self._processes: dict[BackendSpec, BackendProcess | Unavailable] = {}
         self.devices = Devices(settings)
@@ -41,7 +43,8 @@ class Processes:
     def process(self, backend: str, for_benchmarks: bool = False) -> BackendProcess:
         defaults = self.process(backend).info.benchmark_options if for_benchmarks else {}
         options = tuple(sorted((defaults | self.settings.backend_options).items()))
-        return self._process(BackendSpec(backend, options, self.settings.after_pass, imports=self.settings.imports))
+        spec = BackendSpec(backend, options, self.settings.after_pass, imports=self.settings.imports)
+        return self._process(dataclasses.replace(spec, lift_limits=self.settings.lift_limits))
 
     def _process(self, spec: BackendSpec) -> BackendProcess:
         if spec not in self._processes:

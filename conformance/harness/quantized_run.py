@@ -2,14 +2,16 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from edge_cts.backends.base import GraphCannotRun
+from edge_cts.backends.large_data import free_copies
 from edge_cts.conformance.case import Model
 from edge_cts.conformance.harness.preparation import Prepared, call_module, updated_values
 from edge_cts.reference.arithmetic import Arithmetic
@@ -17,8 +19,12 @@ from edge_cts.reference.judging import quantizer
 from edge_cts.reference.judging.expected import Expectation, Results, Value
 from edge_cts.reference.judging.faults import Fault, FaultKind
 from edge_cts.reference.judging.rules import expect_quantized
+from edge_cts.reference.judging.structure import written
 from edge_cts.reference.precision import MODEL_FLOOR_DB, Precision
-from edge_cts.reference.programs.running import cloned
+from edge_cts.reference.programs.queries import is_dequantize
+from edge_cts.reference.programs.running import as_declared, as_function, cloned
+
+_MANY_CALLS = 8
 
 
 @dataclass(frozen=True)
@@ -34,12 +40,13 @@ class Accuracy:
     """What a quantized program's outputs are measured against."""
 
     floats: quantizer.Floats
-    graph_results: Results  # empty for a program that came without its graph
     measured_calls: list[int]  # of a whole model: those that it was not calibrated on, if there are any
     choice_sqnr_db: float  # of the values in the graph that an index is chosen among
     of_pieces: bool
     on_calibration_inputs: bool = False  # there were no others to measure
     requirement_met: bool = False  # on the user's data, by the user's metric
+    graph_sqnr_db: float | None = None  # on the calibration inputs; None for a program that came without its graph
+    graph_is_healthy: bool = False  # it is finite, and so far above the floor that rounding cannot take a program below
 
     @classmethod
     def of(cls, prepared: Prepared, graph: Expectation, results: Results) -> "Accuracy":
@@ -52,33 +59,21 @@ class Accuracy:
             if exact.candidates and rule.candidates
         ]
         of_choices = quantizer.sqnr_db([[exact] for exact, _ in scores], [[got] for _, got in scores], by_origin=False)
-        return cls(floats, results, calls, of_choices, prepared.case.in_pieces, not unseen)
+        of_graph = quantizer.sqnr_db(floats[:1], results[:1], by_origin=False)
+        found = cls(floats, calls, of_choices, prepared.case.in_pieces, not unseen, graph_sqnr_db=of_graph)
+        healthy = found.sqnr_db(results) > 2 * MODEL_FLOOR_DB and not quantizer.lost_finiteness(floats, results)
+        return dataclasses.replace(found, graph_is_healthy=healthy)
 
     @classmethod
     def without_graph(cls, prepared: Prepared) -> "Accuracy":
         """For a program that was quantized elsewhere, of which only the float model is known."""
         model = prepared.model
         calls = (model.task and model.task.judged_calls) or range(len(model.inputs))
-        return cls(prepared.expectation.calls, [], list(calls), math.inf, of_pieces=False)
-
-    @property
-    def graph_sqnr_db(self) -> float:
-        """On the calibration inputs."""
-        return quantizer.sqnr_db(self.floats[:1], self.graph_results[:1], by_origin=False)
-
-    @property
-    def graph_is_healthy(self) -> bool:
-        """It is finite, and so far above the floor that rounding cannot take a program below."""
-        graph = self.graph_results
-        return (
-            bool(graph)
-            and self.sqnr_db(graph) > 2 * MODEL_FLOOR_DB
-            and not quantizer.lost_finiteness(self.floats, graph)
-        )
+        return cls(prepared.expectation.calls, list(calls), math.inf, of_pieces=False)
 
     def sqnr_db(self, results: Results) -> float:
         if not self.measured_calls:
-            return self.graph_sqnr_db
+            return math.inf if self.graph_sqnr_db is None else self.graph_sqnr_db
         floats, got = [self.floats[at] for at in self.measured_calls], [results[at] for at in self.measured_calls]
         return min(quantizer.sqnr_db(floats, got, by_origin=True), self.choice_sqnr_db)
 
@@ -88,9 +83,12 @@ class Accuracy:
         One outlier makes the step of a whole tensor coarse, so a kernel with a scale for each row is far from the graph
         and near float.
         """
-        rule, exact, got = graph.calls[0][position], self.floats[0][position], results[0][position]
         if self.of_pieces:
-            return quantizer.is_near_either(got, rule.value, exact.value)
+            return all(
+                quantizer.is_near_either(got[position], rules[position].value, exact[position].value)
+                for got, rules, exact in zip(results, graph.calls, self.floats, strict=True)
+            )
+        rule = graph.calls[0][position]
         # A whole model's floats have been held to the floor, or to its user's requirement.
         return bool(self.measured_calls and rule.origins) and all(each.quantized for each in rule.origins.values())
 
@@ -121,7 +119,7 @@ def run_quantized(module: GraphModule, model: Model, updated: list[int], arithme
     state = dict([*module.named_parameters(), *module.named_buffers()])
     before = {name: (tensor._version, tensor.detach().clone()) for name, tensor in state.items()}
     try:
-        results = [[*call_module(module, given), *updated_values(given, updated)] for given in cloned(model.inputs)]
+        results = _called(_dequantizing_once(module) if len(model.inputs) >= _MANY_CALLS else module, model, updated)
     except MemoryError:
         raise
     except Exception as error:
@@ -130,14 +128,37 @@ def run_quantized(module: GraphModule, model: Model, updated: list[int], arithme
     with torch.no_grad():
         for name in changed:
             state[name].copy_(before[name][1])
-    calls = [tree_leaves(inputs) for inputs in model.inputs]
-    return QuantizedRun(module, results, expect_quantized(module, calls, results, updated, arithmetic), changed)
+    size = sum(tensor.numel() * tensor.element_size() for tensor in state.values())
+    del before
+    free_copies(size)
+    expectation = expect_quantized(module, [tree_leaves(call) for call in model.inputs], results, updated, arithmetic)
+    free_copies(size)
+    return QuantizedRun(module, results, expectation, changed)
+
+
+def _called(graph: Callable[..., Any], model: Model, updated: list[int]) -> Results:
+    return [[*call_module(graph, given), *updated_values(given, updated)] for given in cloned(model.inputs)]
+
+
+def _dequantizing_once(module: GraphModule) -> Callable[..., Any]:
+    """In a decoder's many short calls, dequantizing the weights would be nearly all of the work."""
+    changing, weights = written(module), dict[Node, Any]()
+
+    def evaluate(node: Node, value_of: Callable[[Node], Any]) -> Any:
+        if node in weights:
+            return weights[node]
+        result, sources = as_declared(node, value_of), node.all_input_nodes
+        if is_dequantize(node) and all(e.op == "get_attr" for e in sources) and changing.isdisjoint([node, *sources]):
+            weights[node] = result
+        return result
+
+    return lambda *inputs: as_function(module, evaluate)(*tree_leaves(inputs))
 
 
 def quantizer_fault(
     prepared: Prepared,
     run: QuantizedRun,
-    nodes: Sequence[torch.fx.Node],
+    nodes: Sequence[Node],
     prefix: str,
     inputs: Sequence[object],
     accuracy: Accuracy,
@@ -149,7 +170,7 @@ def quantizer_fault(
         return Fault(FaultKind.LOST_UPDATES, message)
     if prepared.case.is_model:
         return None
-    if (sqnr := accuracy.graph_sqnr_db) < (floor := precision.sqnr_floor_db):
+    if (sqnr := accuracy.graph_sqnr_db) is not None and sqnr < (floor := precision.sqnr_floor_db):
         message = f"the quantized graph has an SQNR of {sqnr:.1f} dB against float; the floor is {floor:.0f} dB"
         return Fault(FaultKind.NOISE, message)
     weights = [*prepared.exported.state_dict.values(), *prepared.exported.constants.values()]

@@ -18,6 +18,7 @@ from edge_cts.conformance.harness.resuming import differences, earlier_results
 from edge_cts.conformance.harness.selection import Request, Selection
 from edge_cts.conformance.harness.settings import Settings
 from edge_cts.conformance.harness.suite_errors import SuiteErrors
+from edge_cts.reports.certification.profile import released
 from edge_cts.reports.html import write_html
 from edge_cts.reports.runs import REPORT_FILE, Options, Run
 from edge_cts.reports.status import Status
@@ -42,8 +43,9 @@ class Recording:
 
     def open(self, run: Run) -> ResultsWriter:
         self.refuse_if_changed(run)
-        if self.earlier_run:
-            run.started, run.fuzz_progress = self.earlier_run.started, self.earlier_run.fuzz_progress
+        if earlier := self.earlier_run:
+            run.started, run.fuzz_progress = earlier.started, earlier.fuzz_progress
+            run.profile_versions = [label for label in run.profile_versions if label in earlier.profile_versions]
         self.writer = ResultsWriter(self.folder, run, self.earlier_records if self.earlier_run else None)
         return self.writer
 
@@ -119,6 +121,7 @@ def new_run(settings: Settings, selection: Selection, options: Options) -> Run:
         targets=selection.targets,
         not_run=selection.not_run,
         conditions=settings.conditions(),
+        profile_versions=list({label.partition("@")[0]: label for label in released()}.values()),
     )
 
 

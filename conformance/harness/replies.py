@@ -26,6 +26,7 @@ class Trouble:
     trace: str = ""
     of_the_case: bool = False  # the exception came from the case or model itself
     refusal: UsageError | Unavailable | None = None
+    rest_of_message: str = ""  # the exception's, after the first line
 
     @classmethod
     def of(cls, error: Exception, of_the_case: bool, refusal: UsageError | Unavailable | None = None) -> Self:
@@ -33,7 +34,8 @@ class Trouble:
         classes = tuple(each.__name__ for each in type(cause).__mro__)
         trace = shortened("".join(traceback.format_exception(error, limit=-6)))
         raised_at = f"{Path(frame.filename).name}:{frame.lineno}"
-        return cls(Ending.RAISED, first_line(cause), classes, raised_at, trace, of_the_case, refusal)
+        rest = shortened(str(cause).strip().partition("\n")[2])
+        return cls(Ending.RAISED, first_line(cause), classes, raised_at, trace, of_the_case, refusal, rest)
 
     @property
     def exception(self) -> str:

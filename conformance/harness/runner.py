@@ -10,6 +10,7 @@ from edge_cts.conformance.harness.attempts import Attempt, record_of
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.blame import blame_for
 from edge_cts.conformance.harness.case_runner import CaseRunner
+from edge_cts.conformance.harness.declared_limits import limits_named_by
 from edge_cts.conformance.harness.export_settings import with_needed_settings
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.packing import Pack, settle_together
@@ -53,10 +54,17 @@ class Runner(Processes):
         return CaseRunner(self, process, precision, target).alone(address, on_its_data=True)
 
     def record(
-        self, address: Address, backend: str, precision: str, attempt: Attempt, target: str = HOST, together: Pack = ()
+        self,
+        address: Address,
+        backend: str,
+        precision: str,
+        attempt: Attempt,
+        target: str = HOST,
+        together: Pack = (),
+        for_benchmarks: bool = False,
     ) -> Record:
         """`together` holds the cases whose shared program the attempt is of, if the failure needs them."""
-        process, outcome, part = self.process(backend), attempt.outcome, attempt.part
+        process, outcome, part = self.process(backend, for_benchmarks), attempt.outcome, attempt.part
         if outcome.verdict.failed:
             outcome = _explained(CaseRunner(self, process, precision, target), address, attempt, together)
         repeated, choice = address, ["--precision", precision, *self.settings.target_options(target)]
@@ -87,6 +95,8 @@ class Runner(Processes):
             left_out=part.left_out if part else "",
             evaluation=attempt.evaluation,
             cached=attempt.cached,
+            beyond_limits=limits_named_by(outcome),
+            lifted_limits=process.info.lifted_limits,
         )
         self.keep(record, attempt.log, attempt.lowered, attempt.results)
         return record

@@ -39,6 +39,8 @@ def _component(name: str) -> str:
 def _evidence(lowered: Lowered, results: Results | None) -> dict[str, bytes]:
     """In memory first, since torch.save does not say so when the disk is full."""
     files = {_component(name): content for name, content in lowered.program.files.items()}
+    if lowered.neighbour:
+        files |= {_component(f"neighbour-{name}"): data for name, data in lowered.neighbour.program.files.items()}
     torch.save(lowered.calls, inputs := io.BytesIO())
     files["inputs.pt"] = inputs.getvalue()
     files["expected.npz"] = _archive([[each.value for each in call] for call in lowered.parts[0].expectation.calls])

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edge_cts.backends.base import Unavailable
-from edge_cts.backends.registry import all_built_in, known_backends, spelled
+from edge_cts.backends.registry import all_built_in, default_backends, known_backends, spelled
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.devices import named_target
 from edge_cts.conformance.harness.isolation import Limits
 from edge_cts.conformance.harness.program_choice import choose
 from edge_cts.conformance.harness.runner import Runner
-from edge_cts.conformance.harness.settings import HOST, Settings
+from edge_cts.conformance.harness.settings import FASTEST_CORES, HOST, Settings, parse_cores
 from edge_cts.conformance.models.given import Given
 from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reports.runs import BackendInfo, Options, TargetInfo
@@ -68,10 +68,12 @@ def parse_request(
     seed: int = 0,
     case_timeout: float = Limits.seconds,
     case_memory: int = Limits.megabytes,
+    cores: str = FASTEST_CORES,
     in_process: bool = False,
     save_failures: Path | None = None,
     after_pass: str | None = None,
     no_cache: bool = True,
+    lift_limits: bool = False,
     results: Path | None = None,
     resume: bool = False,
     models: Sequence[str] | None = None,
@@ -91,12 +93,14 @@ def parse_request(
         seed=seed,
         backend_options=parse_backend_options(backend_option),
         limits=Limits(case_timeout, case_memory),
+        cores=parse_cores(cores),
         in_process=in_process,
         save_failures=save_failures,
         after_pass=after_pass,
         use_cache=not no_cache,
         runners=parse_runners(runner, targets),
         imports=tuple(imports or ()),
+        lift_limits=lift_limits,
     )
     # A shell leaves the tilde of --program=~/FILE as it is.
     program, weights = program and os.path.expanduser(program), list(map(os.path.expanduser, weights or ()))  # noqa: PTH111
@@ -196,7 +200,7 @@ def _check_precisions(names: Sequence[str], backends: Iterable[BackendInfo]) -> 
 
 def select(runner: Runner, named: Sequence[str], precisions: Sequence[str], targets: Sequence[str] = ()) -> Selection:
     """With no backend named, every one that can run; with no precision, each one's first; with no target, the host."""
-    names, targets = list(named or known_backends()), targets or [HOST]
+    names, targets = list(named or default_backends()), targets or [HOST]
     for target in targets:
         runner.target_info(target)  # a target that is unavailable is refused before the backends start
     not_run = {name: f"unavailable: {error}" for name, error in runner.probe(names).items()}

@@ -9,31 +9,32 @@ import math
 import multiprocessing
 import os
 import pickle
+import re
 import resource
 import signal
-import sys
 import time
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import psutil
 
-from edge_cts.conformance.harness import dependencies
+from edge_cts.conformance.harness import dependencies, pickling
+from edge_cts.conformance.harness.garbage import collect_seldom
 from edge_cts.conformance.harness.isolation import JUDGING_PATIENCE, POLL_SECONDS, Limits, attempt, death_of
 from edge_cts.conformance.harness.output import OutputPipe
 from edge_cts.conformance.harness.replies import Reply, Trouble
 from edge_cts.conformance.harness.stages import Facts, Listener
 from edge_cts.reports.failures import Ending, Stage
 
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 500_000
+# A crash's stack goes on through all that forked the child, which would push the backend's last words out of a record.
+_FRAMES_OF_THE_FORK = re.compile(r'^  File ".*/harness/server\.py", line \d+ in _child\n(  File .*\n)*', re.MULTILINE)
 
 
 def serve(controller: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    sys.path[:] = controller.recv()
+    faulthandler.enable(all_threads=False)
     dependencies.watch()
-    # Tracing makes millions of short-lived objects, in a child that is about to exit anyway.
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    collect_seldom()
     while True:
         job, limits, start_method = controller.recv()
         controller.send(_in_child(job, limits, start_method, controller) if start_method else _in_server(job, limits))
@@ -41,13 +42,14 @@ def serve(controller: Connection) -> None:
 
 def _run(job: bytes, on_stage: Listener | None = None) -> Reply[bytes]:
     # The value stays pickled on its way through the server, which must not load what it names.
-    return attempt(lambda: pickle.dumps(pickle.loads(job)()), on_stage)
+    return attempt(lambda: pickling.dumps(pickle.loads(job)()), on_stage)
 
 
 def _in_server(job: bytes, limits: Limits) -> Reply[bytes]:
     signal.alarm(math.ceil(limits.seconds))
     reply = _run(job)
     signal.alarm(0)
+    dependencies.note_modules()
     # Frozen objects are not scanned again, so children neither pay for them nor copy their pages.
     gc.collect()
     gc.freeze()
@@ -69,7 +71,7 @@ def _in_child(job: bytes, limits: Limits, start_method: str, controller: Connect
                 os.killpg(child.pid, signal.SIGKILL)
             child.kill()
             child.join()
-        return dataclasses.replace(reply, log=output.text())
+        return dataclasses.replace(reply, log=_FRAMES_OF_THE_FORK.sub("", output.text()))
 
 
 def _child(job: bytes, server: Connection, output: Connection, controller: Connection) -> None:
@@ -122,9 +124,3 @@ def _megabytes(process: psutil.Process) -> float:
     with contextlib.suppress(psutil.Error):
         return float(process.memory_info().rss) / 2**20
     return 0.0
-
-
-if __name__ == "__main__":
-    with contextlib.suppress(EOFError, ConnectionError):
-        serve(Connection(int(sys.argv[1])))
-    os._exit(0)

@@ -5,11 +5,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from edge_cts.backends.targets.resources import core_list, core_numbers
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.isolation import Limits
 from edge_cts.conformance.harness.sources import CATALOGUE, WORKLOADS, Address
 
 HOST = "host"
+FASTEST_CORES, ALL_CORES = "fastest", "all"
+
+
+def parse_cores(text: str) -> str:
+    """--cores, in its one spelling."""
+    if (word := text.strip().lower()) in (FASTEST_CORES, ALL_CORES):
+        return word
+    try:
+        return core_list(core_numbers(text))
+    except ValueError:
+        raise UsageError(f"--cores takes {FASTEST_CORES}, {ALL_CORES} or a list such as 0,4-7, not {text!r}") from None
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,8 @@ class Settings:
     use_cache: bool = False
     runners: dict[str, Path] = field(default_factory=dict)  # by target, a vendor's own device runner
     imports: tuple[str, ...] = ()
+    lift_limits: bool = False  # those that a backend declares
+    cores: str = FASTEST_CORES  # on which latency is measured
     repeated_by: str | None = None  # the command that repeats a case, if `run` or `check` would not
 
     def __post_init__(self) -> None:
@@ -30,8 +44,9 @@ class Settings:
             raise UsageError("--seed may not be negative, and --case-timeout and --case-memory must be positive")
 
     def conditions(self) -> dict[str, Any]:
-        """The limits that decide verdicts, which --resume must find unchanged."""
-        limits = {"--case-timeout": self.limits.seconds, "--case-memory": self.limits.megabytes}
+        """What decides verdicts and times, which --resume must find unchanged."""
+        limits: dict[str, Any] = {"--case-timeout": self.limits.seconds, "--case-memory": self.limits.megabytes}
+        limits |= {} if self.cores == FASTEST_CORES else {"--cores": self.cores}
         return limits | ({"--in-process": True} if self.in_process else {})
 
     def target_options(self, target: str) -> list[str]:
@@ -49,4 +64,5 @@ class Settings:
         words += ["--cases", address.module] if address.module not in (CATALOGUE, WORKLOADS, None) else []
         words += ["--seed", str(self.seed)] if self.seed else []
         words += ["--after-pass", self.after_pass] if self.after_pass else []
+        words += ["--lift-limits"] if self.lift_limits else []
         return shlex.join(map(str, words))

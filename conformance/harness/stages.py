@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypedDict, Unpack
 
+from edge_cts.backends.inspection.remedy_inspector import Candidate
 from edge_cts.reports.failures import Stage as Stage
 from edge_cts.reports.records import Blame
 
@@ -19,7 +20,10 @@ class Facts(TypedDict, total=False):
     files: Sequence[str] | None  # that a lowering has used
     fingerprints: Sequence[tuple[str, str]]
     reused: bool  # a device's worker had run another program
-    withheld: Sequence[str]  # the claims that were taken from a partitioner
+    withheld: Sequence[tuple[str, str]]  # the operators that were taken from a partitioner, each with the reason
+    borders: Sequence[tuple[int, Sequence[str]]]  # of each partitioned graph: its delegates, and the calls outside
+    candidates: Sequence[Candidate]  # the nodes that a remedy could keep from the partitioner
+    script: str  # the lines of the remedy that is being tried
     current_pass: str | None
     current_builder: str | None
     kernel: str  # the one that is being tried alone

@@ -6,8 +6,6 @@ import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-LARGE = 64 * 2**20
-
 
 class StoredFiles(Mapping[str, bytes]):
     """Stands for `Program.files`, and pickles as a path."""

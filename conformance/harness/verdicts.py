@@ -2,6 +2,8 @@
 
 from edge_cts.backends.base import Inexpressible
 from edge_cts.conformance.errors import SuiteError
+from edge_cts.conformance.harness.details import below_headline, logged_cause
+from edge_cts.conformance.harness.details import native_output as native_output
 from edge_cts.conformance.harness.isolation import JUDGING_PATIENCE, Limits
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.replies import Reply, Trouble
@@ -17,26 +19,26 @@ _DOING = {
     Stage.RUN: "running",
     Stage.JUDGE: "judging the case",
 }
-_LOG_LINES, _LINE_LENGTH = 40, 500
 
 
 def outcome_of_trouble(reply: Reply[object], limits: Limits) -> Outcome:
     """Only what happens while the backend has control is charged to it. Raises SuiteError for the suite's own."""
     trouble, stage, facts = reply.trouble, reply.stage, reply.facts
     assert trouble is not None
-    doing, output, trace = _DOING[stage], native_output(reply.log), _tail(trouble.trace)
+    doing, below = _DOING[stage], below_headline(trouble, reply.log)
     if stage in (Stage.PREPARE, Stage.JUDGE) and not trouble.of_the_case:
         headline = f"the suite failed while {doing}: {_own_trouble(trouble, stage, limits)}"
-        raise SuiteError("\n".join(filter(None, (headline, trace, output))))
+        raise SuiteError("\n".join(filter(None, (headline, below))))
     if trouble.kind is Ending.RAISED:
         verdict = _ERRORS.get(stage, Verdict.INVALID)
-        failure = Failure.raised(stage, trouble.message, trouble.exception, trouble.raised_at, f"{output}\n{trace}")
+        printed, cause = f"{native_output(reply.log)}\n{trouble.trace}", logged_cause(reply.log)
+        failure = Failure.raised(stage, trouble.message, trouble.exception, trouble.raised_at, printed, cause)
     else:
         verdict = Verdict.CRASH if trouble.kind.is_death else Verdict.TIMEOUT
         how = trouble.message if trouble.kind.is_death else f"no answer within {limits.seconds:g} s"
         failure = Failure(stage=stage, kind=trouble.kind, message=f"{how} while {doing}")
     refused = trouble.is_a(Inexpressible)  # Its message says all.
-    detail = failure.message if refused else "\n".join(filter(None, (failure.message, output, trace)))
+    detail = failure.message if refused else "\n".join(filter(None, (failure.message, below)))
     ops, delegated = facts.get("ops", ()), facts.get("delegated")
     if not is_the_backends(reply):
         return Outcome(Verdict.INVALID, detail, ops, delegated)
@@ -52,14 +54,3 @@ def _own_trouble(trouble: Trouble, stage: Stage, limits: Limits) -> str:
         seconds = limits.seconds * (JUDGING_PATIENCE if stage is Stage.JUDGE else 1)
         return f"no answer within {seconds:g} s; raise --case-timeout"
     return f"{trouble.message}; raise --case-memory" if trouble.kind is Ending.OVER_MEMORY else trouble.message
-
-
-def native_output(log: str) -> str:
-    return f"Output:\n{_tail(log)}" if log.strip() else ""
-
-
-def _tail(text: str) -> str:
-    lines = [
-        line[:_LINE_LENGTH] for line in text.splitlines() if line.strip() and not line.startswith("Extension modules:")
-    ]
-    return "\n".join(f"  {line}" for line in lines[-_LOG_LINES:])

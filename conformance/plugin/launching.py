@@ -32,6 +32,8 @@ def run_suite(arguments: Sequence[str]) -> tuple[Status, str]:
     isolated = ["-c", os.devnull, f"--rootdir={suite}", "--noconftest", "-p", "no:cacheprovider"]
     # The plugin is imported already, so pytest would warn that it cannot rewrite its asserts.
     imports = ["--import-mode=importlib", "--assert=plain", "-p", PLUGIN]
+    # ExecuTorch's dependency brings this plugin, which is slow to import and has only fixtures for its own tests.
+    imports += ["-p", "no:hydra_pytest"]
     modules = map(str, sorted(suite.glob("test_*.py")))
     status = pytest.main([*isolated, *imports, *modules, *arguments], plugins=[listener := _Listener()])
     if status == pytest.ExitCode.NO_TESTS_COLLECTED:

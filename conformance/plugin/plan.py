@@ -5,7 +5,7 @@ import fnmatch
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -60,6 +60,9 @@ class Plan:
     targets: Sequence[str] = ()
 
     def cases(self) -> list[tuple[Address, Case]]:
+        """At least those that are wanted. Several keep the catalogue's order, which is their order in a pack."""
+        if len(self.only) == 1 and not self.own_modules and (only := self.only[0]) in cases_in(CATALOGUE):
+            return [(Address(only), cases_in(CATALOGUE)[only])]
         found: dict[str, tuple[Address, Case]] = {}
         for module in (CATALOGUE, *self.own_modules):
             for case in cases_in(module).values():
@@ -105,6 +108,10 @@ class Plan:
             Address(case.id, WORKLOADS) for case in cases_in(WORKLOADS).values() if self._wants(case.id, case.level)
         ]
 
+    @property
+    def may_hold_checks(self) -> bool:
+        return not self.only or any(name.startswith(("passes/", "lowerings/")) for name in self.only)
+
     def holds(self, check: Check, selection: Selection) -> bool:
         row = check.row
         at_precision = not self.precisions or row.precision in (None, *self.precisions)
@@ -120,17 +127,35 @@ class _Packer:
 
     def __init__(self, backend: str, precision: str, fallback: str | None, defects: Sequence[KnownDefect]) -> None:
         self.backend, self.precision = backend, precision
-        self.own = [defect for defect in defects if defect.backend == backend]
-        self.of_fallback = [d for d in defects if d.backend == fallback and d.verdict != "wrong-result"]
+        own = [defect for defect in defects if defect.backend == backend]
+        errors = [defect for defect in defects if defect.verdict != "wrong-result" and _holds_at(defect, "fp32")]
+        of_fallback = [defect for defect in errors if defect.backend == fallback]
+        self.is_kept_out = _names_any(
+            *(defect for defect in own if _holds_at(defect, precision)),
+            # What raises at fp32 is likely to at another precision, and to find it in a pack takes three more packs.
+            *(defect for defect in errors if defect.backend == backend),
+            *(defect for defect in of_fallback if defect.verdict == "lowering-error"),
+        )
+        self.is_unrunnable = _names_any(*of_fallback)
         self.dealt: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
     def place(self, case_id: str) -> str | None:
-        troubles = {d.verdict for d in self.of_fallback if d.names(case_id, d.backend, "fp32")}
-        if "lowering-error" in troubles or any(d.names(case_id, self.backend, self.precision) for d in self.own):
+        if self.is_kept_out(case_id):
             return None
         # Most cases that the fallback cannot run are declined, which a pack shows without being run.
-        kind = "unrunnable" if troubles else "pack"
+        kind = "unrunnable" if self.is_unrunnable(case_id) else "pack"
         return f"{_plain(self.backend)}-{self.precision}-{kind}{next(self.dealt[kind]) // PACK_SIZE}"
+
+
+def _holds_at(defect: KnownDefect, precision: str) -> bool:
+    return not defect.precisions or precision in defect.precisions
+
+
+def _names_any(*defects: KnownDefect) -> Callable[[str], bool]:
+    """Most of their cases are plain ids, which a set finds sooner than a pattern."""
+    named = {name for defect in defects for name in defect.cases}
+    pattern = re.compile("|".join(fnmatch.translate(name) for name in named if re.search(r"[*?[]", name)) or "(?!)")
+    return lambda case_id: case_id in named or bool(pattern.match(case_id))
 
 
 def _on_any(defect: KnownDefect, targets: Sequence[str]) -> bool:

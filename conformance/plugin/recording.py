@@ -3,7 +3,8 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,12 @@ from rich.console import Console
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.recording import Recording, ensure_folder, reserved
 from edge_cts.conformance.harness.resuming import differences
-from edge_cts.conformance.known_defects.expectations import draft_expectations, no_longer_failing
+from edge_cts.conformance.known_defects.expectations import (
+    KnownDefect,
+    draft_expectations,
+    no_longer_failing,
+    summaries,
+)
 from edge_cts.conformance.plugin.describing import refuse_if_outdated
 from edge_cts.conformance.plugin.session import EARLIER, REFUSAL, SuiteSession
 from edge_cts.conformance.plugin.workers import has_remote_workers, make_arguments_portable
@@ -95,6 +101,7 @@ class Recorder:
                 if self.writer and hasattr(report, "edge_cts_record"):
                     record = Record.model_validate_json(report.edge_cts_record)
                     if key_of(record) not in self.session.earlier:
+                        self._explain(self.writer, [record])
                         self.writer.append(record.model_copy(update={"worker": worker}) if worker else record)
             except CannotWrite as error:
                 self._write_error = str(error)
@@ -108,6 +115,7 @@ class Recorder:
             if worker and (earlier := self._recording.earlier_run):
                 run.targets, run.machine = earlier.targets, earlier.machine
             self.writer = self._recording.open(run)
+            self._explain(self.writer, self.writer.records)
         elif worker and (unlike := differences(self.writer.run, run, _OF_THE_MACHINE)):
             raise UsageError(f"worker {worker} is unlike the one before it: {unlike}")
         if worker:
@@ -117,19 +125,29 @@ class Recorder:
                 )
             self.writer.save_run()
 
+    @cached_property
+    def _defects(self) -> list[KnownDefect]:
+        return self.session.defects_for(self._recording.writer.run)
+
+    def _explain(self, writer: ResultsWriter, records: Iterable[Record]) -> None:
+        """Stores what their known defects mean. It comes before a record, since the run may be killed at any time."""
+        explained = writer.run.known_defects
+        for record in records:
+            backend, cause = record.backend, record.known_defect
+            if not cause or cause in explained.get(backend, ()):
+                continue
+            if summary := summaries(self._defects).get((backend, cause)):
+                explained.setdefault(backend, {})[cause] = summary
+                writer.save_run()
+
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self.writer is None:
             return
-        run, records = self.writer.run, self.writer.records
-        named = {(record.backend, record.known_defect) for record in records}
-        for defect in self.session.defects_for(run):
-            if (defect.backend, defect.cause) in named and defect.summary:
-                run.known_defects.setdefault(defect.backend, {}).setdefault(defect.cause, defect.summary)
         ran_to_the_end = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not session.shouldfail
         try:
             self._recording.close(complete=ran_to_the_end and not self._lost_a_case)
             if self.option.write_expectations:
-                _write_new(self.option.write_expectations, draft_expectations(records))
+                _write_new(self.option.write_expectations, draft_expectations(self.writer.records))
         except CannotWrite as error:
             if not self._write_error:
                 self._write_error = str(error)
@@ -157,7 +175,8 @@ class Recorder:
         with console.capture() as summary:
             print_summary(console, run, records)
         terminalreporter.write(summary.get())
-        for cause, healthy in no_longer_failing(self.session.defects_for(run), records).items():
+        tried = [record for record in records if not record.beyond_limits]
+        for cause, healthy in no_longer_failing(self._defects, tried).items():
             shown = ", ".join(f"{record.id} ({record.variant}: {record.verdict})" for record in healthy[:_SHOWN])
             more = f", and {len(healthy) - _SHOWN} more" if len(healthy) > _SHOWN else ""
             terminalreporter.write_line(f"Known defect {cause} no longer fails on {shown}{more}", yellow=True)

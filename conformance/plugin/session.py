@@ -16,6 +16,7 @@ from edge_cts.conformance.harness.latency.measuring import measure_one
 from edge_cts.conformance.harness.latency.timing import Timing
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import Selection, parse_request, parse_shard, split_commas
+from edge_cts.conformance.known_defects.culprits import inherited, with_stored_culprit
 from edge_cts.conformance.known_defects.expectations import (
     KnownDefect,
     check_precisions,
@@ -25,7 +26,7 @@ from edge_cts.conformance.known_defects.expectations import (
 from edge_cts.conformance.plugin.collecting import CHECK, items_of
 from edge_cts.conformance.plugin.describing import described_run
 from edge_cts.conformance.plugin.plan import Execution, Plan
-from edge_cts.conformance.plugin.workers import module_name
+from edge_cts.conformance.plugin.workers import has_only_checks, module_name
 from edge_cts.conformance.suites import OPTIONS
 from edge_cts.reports.full_disk import full_disk
 from edge_cts.reports.records import Kind, Record, Verdict
@@ -88,7 +89,8 @@ class SuiteSession:
         return described_run(self.config, self.request, self.plan, self.selection, self.runner)
 
     def defects_for(self, run: Run) -> list[KnownDefect]:
-        return [defect for defect in (*self.own_defects, *shipped_defects()) if defect.holds_for(run.versions)]
+        shipped = shipped_defects()
+        return [each for each in (*self.own_defects, *shipped, *inherited(shipped)) if each.holds_for(run.versions)]
 
     @cached_property
     def _defects(self) -> list[KnownDefect]:
@@ -155,7 +157,10 @@ class SuiteSession:
         """Hands in the test's record, and ends the test as its verdict says."""
 
         def conclude(record: Record) -> None:
-            defect = next((defect for defect in self._defects if defect.explains(record)), None)
+            defects = self._defects if record.verdict.failed else ()
+            defect = next((defect for defect in defects if defect.explains(record)), None)
+            if defect and defect not in self.own_defects:
+                record = with_stored_culprit(record, defect.cause)
             request.node.stash[_RECORD] = record.model_copy(update={"known_defect": defect.cause if defect else None})
             if defect:
                 pytest.xfail(f"known defect {defect.cause}: {record.verdict}")
@@ -165,6 +170,13 @@ class SuiteSession:
                 pytest.skip(f"{record.verdict}: {record.headline}")
 
         return conclude
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        """To import a module of checks is to build all its rows."""
+        if self.plan.may_hold_checks or not (isinstance(collector, pytest.Module) and has_only_checks(collector.path)):
+            return None
+        return pytest.CollectReport(collector.nodeid, "passed", None, [])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(

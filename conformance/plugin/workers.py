@@ -36,6 +36,11 @@ def make_arguments_portable(config: pytest.Config) -> None:
     config.invocation_params = dataclasses.replace(config.invocation_params, args=arguments)
 
 
+def has_only_checks(path: Path) -> bool:
+    """Whether it is one of the suite's modules, but none of those that run cases."""
+    return path.resolve().parent == _SUITE and path.stem not in ("test_execution", "test_latency")
+
+
 def _options(config: pytest.Config) -> Iterator[str]:
     words = [str(word) for word in config.invocation_params.args]
     while words:

@@ -1,7 +1,6 @@
 """A user's own .pte, judged against its model in this process."""
 
 import copy
-import gc
 import shutil
 
 import pytest
@@ -58,14 +57,6 @@ def judge(path, module, inputs=X, shapes=None, weights=()):
     lowered = pipeline.lower([case], backend, precision, 0)
     outcome = pipeline.conclude(lowered, lowered.parts[0], pipeline.execute(lowered, backend))
     return outcome, (name, precision), lowered.program.flow
-
-
-@pytest.fixture(autouse=True)
-def as_in_a_server():
-    """A user's model is prepared with two collections, which would scan all that this process has imported."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="module")

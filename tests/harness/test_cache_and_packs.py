@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+import types
 from unittest import mock
 
 import numpy
@@ -139,8 +140,24 @@ def test_a_link_to_a_library_is_among_the_files_used(tmp_path):
     subprocess.run([sys.executable, "-c", script, tmp_path / "libsdk.so"], check=True)
 
 
+def test_a_child_names_the_modules_of_its_server_and_its_own(monkeypatch, tmp_path):
+    def load(name, file):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+        monkeypatch.setitem(sys.modules, name, module := types.ModuleType(name))
+        module.__file__ = str(tmp_path / file)
+
+    monkeypatch.setattr(dependencies, "_inherited_files", "")
+    monkeypatch.setattr(sys, "modules", dict(sys.modules))
+    load("reloaded", "first.py")
+    load("inherited", "inherited.py")
+    dependencies.note_modules()
+    load("own", "own.py")
+    load("reloaded", "second.py")
+    assert {str(tmp_path / f"{name}.py") for name in ("inherited", "own", "second")} <= set(dependencies.files_used())
+
+
 def test_without_a_memory_map_nothing_is_known_of_the_files_used(monkeypatch):
-    monkeypatch.setattr(dependencies, "open", mock.Mock(side_effect=FileNotFoundError), raising=False)
+    monkeypatch.setattr(dependencies, "loaded_libraries", mock.Mock(side_effect=FileNotFoundError))
     assert dependencies.files_used() is None
 
 
@@ -179,29 +196,39 @@ def test_a_pack_settles_the_healthy_cases_and_the_failing_ones_as_they_are_alone
 
 
 DIGEST = """
-import hashlib, sys
+import gc, hashlib, os
+gc.disable()
+from edge_cts.backends.import_speedups import apply_import_speedups
+apply_import_speedups()
+from edge_cts.backends.portable import PortableBackend
 from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.harness.sources import Address
+from partitioned import PARTITIONED
 
 print(apply_speedups())
-for name, precision in [("block/gated-dynamic1", "fp32"), ("linear/plain", "int8"), ("chain/conv+batch_norm", "int8")]:
-    program = pipeline.lower([Address(name).case()], XnnpackBackend(), precision, 0).program
-    print(hashlib.sha256(program.files["model.pte"]).hexdigest(), program.nodes)
+named = [("block/gated-dynamic1", "fp32"), ("linear/plain", "int8"), ("chain/conv+batch_norm", "int8")]
+pack = [Address(name).case() for name in ("layer_norm/plain", "hardswish/plain", "conv2d/form_channels_last")]
+lowerings = [([Address(name).case()], XnnpackBackend(), precision) for name, precision in named]
+lowerings += [([PARTITIONED], XnnpackBackend(), "8da4w"), (pack, PortableBackend(), "fp16")]
+for cases, backend, precision in [*lowerings, ([Address("rand/plain").case()], PortableBackend(), "fp32")]:
+    program = pipeline.lower(cases, backend, precision, 0).program
+    print(hashlib.sha256(program.files["model.pte"]).hexdigest(), program.nodes, flush=True)
+os._exit(0)
 """
 
 
 def test_the_patches_to_torch_change_no_byte_of_a_program():
     def lowered(**variables):
-        environment = os.environ | {"PYTHONHASHSEED": "0", **variables}
+        environment = os.environ | {"PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(sys.path), **variables}
         return subprocess.run(
             [sys.executable, "-c", DIGEST], env=environment, capture_output=True, check=True
         ).stdout.split(b"\n", 1)
 
     (applied, patched), (still_applied, stock) = lowered(), lowered(EDGE_CTS_NO_SPEEDUPS="1")
     assert (applied, still_applied) == (b"True", b"False")
-    assert patched == stock and patched.count(b"\n") == 3
+    assert patched == stock and patched.count(b"\n") == 6
 
 
 def test_the_patches_stay_off_on_an_unchecked_version(monkeypatch):

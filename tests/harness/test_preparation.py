@@ -5,7 +5,7 @@ import torch
 
 from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.conformance.case import Model
-from edge_cts.conformance.harness.preparation import at_precision
+from edge_cts.conformance.harness.preparation import at_precision, call_module
 
 
 class Scales(torch.nn.Module):
@@ -40,3 +40,14 @@ def test_at_fp16_each_weight_is_what_half_would_make_it():
     assert places(module)[:2] == places(with_views(whole).half())[:2]
     assert torch.equal(module.rows, whole[2:].half())
     assert torch.export.export(module, (torch.ones(3).half(),)).module()(torch.ones(3).half()).dtype == torch.float16
+
+
+def test_eager_runs_without_onednn_whose_faults_depend_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", True)
+
+    def model(x):
+        return torch.nn.functional.gelu(x), torch.tensor(torch.backends.mkldnn.enabled)
+
+    infinite, with_onednn = call_module(model, [torch.full((64,), torch.inf)])
+    assert (infinite.array == torch.inf).all() and not with_onednn.array
+    assert torch.backends.mkldnn.enabled

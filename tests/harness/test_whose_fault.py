@@ -81,7 +81,8 @@ def test_also_if_the_suites_own_code_is_the_first_to_call_it(here, tmp_path):
 
 
 def test_so_is_one_on_which_the_oracle_disagrees(here, monkeypatch):
-    monkeypatch.setattr(members, "evaluate", mock.Mock(side_effect=NotImplementedError("no float64 kernel")))
+    without_kernel = mock.Mock(side_effect=NotImplementedError("no float64 kernel"))
+    monkeypatch.setattr(members, "evaluator", lambda node: without_kernel)
     assert here.run(Address("relu/plain"), HONEST, "fp32").verdict == "invalid"
 
 
@@ -93,7 +94,7 @@ def calls_torch_wrongly(*arguments, **keywords):
     ("owner", "name", "fault", "said"),
     [
         (preparation, "at_precision", mock.Mock(side_effect=KeyError("ours")), "preparing the case: KeyError"),
-        (members, "evaluate", calls_torch_wrongly, "judging the case: RuntimeError"),
+        (members, "evaluator", lambda node: calls_torch_wrongly, "judging the case: RuntimeError"),
         (torch.nn.Module, "_call_impl", mock.Mock(side_effect=MemoryError), "preparing the case: MemoryError"),
         (pipeline, "with_delegation", calls_torch_wrongly, "judging the case: RuntimeError"),
         (pipeline, "conclude", mock.Mock(side_effect=IndexError("ours")), "judging the case: IndexError"),

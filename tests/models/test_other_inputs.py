@@ -163,8 +163,7 @@ def test_a_cache_does_not_overflow(tmp_path, slots, calls):
     holds = f'self.register_buffer("rows", torch.zeros({slots}, 4))\nself.register_buffer("at", torch.tensor([0]))'
     body = "self.rows.index_copy_(0, self.at, x)\nself.at.add_(1)\nreturn self.rows * 2"
     address = model_file(tmp_path, body, "(torch.randn(1, 4),)", holds=holds)
-    assert len(calls_of(address)) == calls
-    assert outcome(address, Interpreting()).verdict == "pass"
+    assert (outcome(address, Interpreting()).verdict, len(calls_of(address))) == ("pass", calls)
 
 
 @pytest.mark.parametrize(

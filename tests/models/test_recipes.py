@@ -13,6 +13,7 @@ from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness import pipeline
 from edge_cts.conformance.harness.adapters import adapter_named
 from edge_cts.conformance.harness.sources import Address
+from edge_cts.reference.judging.shares import Share
 
 IMPORTS = """
 from executorch.backends.xnnpack.partition.config.gemm_configs import LinearConfig
@@ -55,7 +56,7 @@ def stating(folder, recipe, inputs="(torch.randn(8, 32),)", body=BODY, more=""):
     )
 
 
-def judged(address, precision="fp32", backend="xnnpack", in_pieces=False):
+def judged(address, precision="fp32", backend="xnnpack", in_pieces=None):
     """The verdict and the program."""
     adapter, case = adapter_named(backend), Address(address.id, None, address.model, in_pieces=in_pieces).case()
     made = pipeline.lower([case], adapter, precision, seed=0)
@@ -120,8 +121,8 @@ def test_it_is_calibrated_on_the_files_inputs(tmp_path, recipe):
 @pytest.mark.parametrize(
     ("recipe", "precision", "in_pieces"),
     [
-        (STATIC, "int8", False),
-        ("ExportRecipe.get_recipe(Type.TORCHAO_INT8_DYNAMIC_ACT_INT4_WEIGHT_PER_TENSOR)", "8da4w", True),
+        (STATIC, "int8", None),
+        ("ExportRecipe.get_recipe(Type.TORCHAO_INT8_DYNAMIC_ACT_INT4_WEIGHT_PER_TENSOR)", "8da4w", Share.ALL),
     ],
 )
 def test_an_export_recipe_that_quantizes_passes(tmp_path, recipe, precision, in_pieces):

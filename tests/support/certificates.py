@@ -12,7 +12,8 @@ from edge_cts.reports.certification import archive
 from edge_cts.reports.certification.issuing import issue, log_path, run_options
 from edge_cts.reports.certification.manifest import parse_manifest
 from edge_cts.reports.certification.outcome import required_slots
-from edge_cts.reports.certification.profile import load_profile
+from edge_cts.reports.certification.own_profile import names_a_file, parse_own_profile
+from edge_cts.reports.certification.profile import load_profile, source_name
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import BackendInfo, Run, TargetInfo
 from edge_cts.reports.writing import ResultsWriter
@@ -35,12 +36,17 @@ def waiver(*cases, verdict="wrong-result", **more):
 class Claim:
     """A manifest, and a run in which every case passed. Change `run` and `records` to make it otherwise."""
 
-    def __init__(self, **keys):
+    def __init__(self, own_profile=b"", **keys):
         self.content = tomli_w.dumps(CLAIM | keys).encode()
         self.manifest = parse_manifest("manifest.toml", self.content)
-        self.profiles = [load_profile(name) for name in self.manifest.profiles]
+        self.profiles = [
+            parse_own_profile(name, own_profile) if names_a_file(name) else load_profile(name)
+            for name in self.manifest.profiles
+        ]
         self.info = BackendInfo(precisions=list(self.manifest.precisions), versions={"acme": "1"})
         self.run = Run(suite_version="0.1.0", started=datetime.now(UTC), seed=0)
+        own = (group for profile in self.profiles if profile.is_own for group in profile.groups)
+        self.run.sources = {source_name(group.module, id): "0" * 16 for group in own for id in group.cases}
         self.run.backends[self.manifest.backend] = self.info
         self.run.targets = {name: TargetInfo(cpu="Z80") for name in self.manifest.targets}
         self.records = [
@@ -51,7 +57,7 @@ class Claim:
                 verdict="pass",
                 delegated=1,
             )
-            for slot in required_slots(self.manifest, self.profiles)
+            for slot in required_slots(self.manifest, [each.defined_by(self.run.sources) for each in self.profiles])
         ]
 
     def change(self, ids, where=lambda record: True, **fields):

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 
 def environment(folder):
     """The support modules are importable, and the cache is the folder's own."""
@@ -26,3 +28,12 @@ def records_in(folder):
     """By id."""
     lines = (folder / "results.jsonl").read_text(encoding="utf-8").splitlines()
     return {record["id"]: record for record in map(json.loads, lines)}
+
+
+def seen_by(script, folder):
+    """What a script found in a process of its own. The test is skipped if its backend is unavailable."""
+    subprocess.run([sys.executable, script, folder / "seen.json"], env=environment(folder), check=True)
+    seen = json.loads((folder / "seen.json").read_text())
+    if "unavailable" in seen:
+        pytest.skip(seen["unavailable"])
+    return seen

@@ -77,6 +77,52 @@ def quantize_with(rounding, shift=0):
     return kernel
 
 
+def through(dtype, *names):
+    """These operands are held in another type on the way."""
+    return lambda op, arguments: op(**arguments | {n: arguments[n].to(dtype).to(arguments[n].dtype) for n in names})
+
+
+def first_only(count, *names):
+    """Of the last axis."""
+    return lambda op, arguments: op(**arguments | {name: arguments[name][..., :count] for name in names})
+
+
+def without_last_tile(axis, width):
+    def change(y):
+        if (length := y.shape[axis]) > width:
+            y.narrow(axis, length - length % width, length % width).zero_()
+        return y
+
+    return change
+
+
+def squares_summed_in_half(op, arguments):
+    centred = (x := arguments["input"]).float() - x.float().mean(-1, keepdim=True)
+    variance = centred.square().sum(-1, keepdim=True).half().float() / x.shape[-1]
+    return (centred * (variance + arguments["eps"]).rsqrt() * arguments["weight"] + arguments["bias"]).to(x.dtype)
+
+
+def shifted_by_first_tile(op, arguments):
+    x = arguments["self"]
+    powers = (x - x[..., :1024].amax(-1, keepdim=True)).exp()
+    return powers / powers.sum(-1, keepdim=True)
+
+
+def causal_from_the_end(op, arguments):
+    queries, keys = (arguments[name].shape[-2] for name in ("query", "key"))
+    mask = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
+    return op(**arguments | {"is_causal": False, "attn_mask": mask})
+
+
+def summed_in_own_type(op, arguments):
+    return sum((arguments["input"][:, None] * arguments["weight"]).unbind(-1), arguments["bias"])
+
+
+def last_of_ties(op, arguments):
+    x, dim = arguments["self"], arguments["dim"]
+    return x.shape[dim] - 1 - op(**arguments | {"self": x.flip(dim)})
+
+
 # An argument that is ignored.
 fault("AlphaOfAdd", "add", "add/alpha_2", given(alpha=1))
 fault("BetaOfAddmm", "addmm", "addmm/beta_3", given(beta=1))
@@ -137,6 +183,49 @@ fault("MaxStartsAtZero", "amax", "amax/values_negative", after(torch.relu))
 fault("NanSwallowed", "relu", "relu/values_nan", after(lambda y: y.nan_to_num(0, math.inf)))
 fault("IndexOffByOne", "argmax", "argmax/values_ties", after(lambda index: (index - 1).clamp(min=0)))
 fault("NarrowIndices", "argmax", "argmax/plain", after(torch.Tensor.int))
+# Beyond a tile or a counter.
+fault("LastColumnTile", "linear", "linear/extent_tiles", after(without_last_tile(-1, 256)))
+fault("LastChannelTile", "conv2d", "conv2d/extent_tiles", after(without_last_tile(1, 128)))
+fault("TermsBeyond4096", "linear", "linear/extent_terms", first_only(4096, "input", "weight"), "fp16")
+fault("MaximumOf65536", "amax", "amax/extent_long", first_only(2**16, "self"))
+fault("SixteenBitArgmax", "argmax", "argmax/extent_everything", after(lambda index: index % 2**16))
+fault("ByteCount", "any", "any/extent_count", lambda op, a: a["self"].sum(-1, dtype=torch.uint8) != 0)
+fault(
+    "SixteenOperands",
+    "cat",
+    "cat/extent_operands",
+    before("tensors", lambda t: [*t[:16], *map(torch.zeros_like, t[16:])]),
+)
+fault(
+    "TapsBeyond256",
+    "conv2d",
+    "conv2d/extent_kernel",
+    before("weight", lambda w: w * (torch.arange(w[0, 0].numel()) < 256).view(w.shape[2:])),
+)
+fault(
+    "ByteDivisor",
+    "avg_pool2d",
+    "avg_pool2d/extent_kernel",
+    lambda op, a: op(**a | {"divisor_override": math.prod(a["kernel_size"]) % 256}),
+)
+fault("BatchOfOneSqueezed", "linear", "block/gated-batch_one", after(lambda y: y.squeeze(0)))
+fault("ShiftOfFirstTile", "softmax", "softmax/range_late_peak", shifted_by_first_tile)
+fault("CausalFromTheEnd", "scaled_dot_product_attention", "attention/extent_causal_few_queries", causal_from_the_end)
+# Beyond the range of a narrower type.
+fault("SixteenBitTokens", "embedding", "embedding/extent_vocabulary", before("indices", lambda ids: ids % 2**16))
+fault("SaturatedPositions", "index_select", "index_select/extent_long", before("index", lambda i: i.clamp(max=65504)))
+fault("FloatPositions", "gather", "gather/extent_2p24", through(torch.float32, "index"))
+fault("IntegersAsFloats", "add", "add/range_int32", through(torch.float32, "self"))
+fault("Int64AsInt32", "where", "where/type_integers", through(torch.int32, "self"))
+fault("FloorThroughInt32", "floor", "floor/range_float32", after(lambda y: y.clamp(-(2**31), 2**31)))
+fault("HalfSumOfSquares", "layer_norm", "layer_norm/extent_whole_tiles", squares_summed_in_half, "fp16")
+fault("HalfSum", "mean", "mean/range_sum", lambda op, a: a["self"].sum(-1) / a["self"].shape[-1], "fp16")
+fault("TanhOverflows", "tanh", "tanh/range_float16", lambda op, a: (e := (2 * a["self"]).expm1()) / (e + 2))
+fault("LeastEps", "layer_norm", "layer_norm/range_tiny_eps", before("eps", lambda eps: max(eps, 1e-9)))
+fault("LastTieWins", "argmax", "argmax/range_ties", last_of_ties)
+fault("UnstableSort", "sort", "sort/range_ties", lambda op, a: (op(**a)[0], a["self"].argsort(-1, True).flip(-1)))
+fault("Bfloat16Accumulator", "linear", "linear/type_bfloat16", summed_in_own_type)
+fault("Float64AsFloat32", "linear", "linear/type_float64", through(torch.float32, "input"))
 # Quantization.
 fault("RoundsDown", "quantize_per_tensor", "conv2d/plain", quantize_with(torch.floor), "int8")
 fault("ZeroPointOffByOne", "quantize_per_tensor", "conv2d/plain", quantize_with(torch.round, 1), "int8")

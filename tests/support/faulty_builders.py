@@ -8,6 +8,7 @@ from edge_cts.backends.qnn import QnnBackend
 from edge_cts.backends.qnn_capture import qualcomm
 from edge_cts.backends.xnnpack import XnnpackBackend
 from edge_cts.backends.xnnpack_capture import read_graphs
+from edge_cts.conformance.harness import pipeline
 
 
 def _replacing(backend, op, after):
@@ -19,6 +20,11 @@ def _replacing(backend, op, after):
         return after(self, node, real.define_node(self, node, *arguments), *arguments)
 
     return builders.replacing({op: type(real.__name__, (real,), {"define_node": define_node})})
+
+
+def verdict_with_reference(case, backend, precision, builder_name):
+    with backend.inspector().builders.with_reference(builder_name):
+        return pipeline.run_here(case, backend, precision).verdict
 
 
 class XnnpackNegates(XnnpackBackend):
@@ -37,6 +43,13 @@ class XnnpackNegates(XnnpackBackend):
         graph.xvalues.append(inner)
         graph.xnodes[-1].xnode_union.output_id = value.id_out
         graph.xnodes.append(schema.XNode(schema.XNNNegate(value.id_out, ids[node], 0), handle))
+
+
+class XnnpackNegatesVectors(XnnpackNegates):
+    @staticmethod
+    def spoil(visitor, node, *arguments):
+        if node.meta["val"].ndim == 1:
+            XnnpackNegates.spoil(visitor, node, *arguments)
 
 
 class XnnpackSubtracts(XnnpackNegates):
@@ -100,4 +113,13 @@ def negating(program, op_set):
 
     graph = lower(program, op_set)
     ops = [dataclasses.replace(op, type="Negate") if op.type == "Abs" else op for op in graph.ops]
+    return dataclasses.replace(graph, ops=tuple(ops))
+
+
+def without_biases(program, op_set):
+    """A vendor's lowering that leaves out the bias of a layer with integer kernels."""
+    from edge_cts.reference.lowerings import lower
+
+    graph = lower(program, op_set)
+    ops = [dataclasses.replace(op, inputs=op.inputs[:2]) if op.inputs[0].encoding else op for op in graph.ops]
     return dataclasses.replace(graph, ops=tuple(ops))

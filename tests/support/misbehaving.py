@@ -72,3 +72,17 @@ class AlwaysCrashes(Interpreting):
 class NeedsSdk(Interpreting):
     def prepare(self):
         raise Unavailable("the Acme SDK is not installed", "pip install acme-sdk")
+
+
+class RaisesInPrepare(Interpreting):
+    def prepare(self):
+        os.write(2, b"ERROR: no licence server\n")
+        self.open_sdk()
+
+    def open_sdk(self):
+        raise KeyError("ACME_HOME")
+
+
+class DiesInPrepare(RaisesInPrepare):
+    def open_sdk(self):
+        os.abort()

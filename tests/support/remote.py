@@ -20,15 +20,18 @@ _ADB = """#!/bin/sh
 [ "$2" = {serial} ] && [ ! -e {root}/unplugged ] || {{ echo "adb: device '$2' not found" >&2; exit 1; }}
 shift 2
 echo "$1" >> {root}/commands
-on_device() {{ printf %s "$1" | sed 's#/data/local/tmp#'{root}'/tmp#g'; }}
+on_device() {{
+  printf %s "$1" | sed -E -e 's#/data/local/tmp#'{root}'/tmp#g' -e 's#/sys/devices/system/cpu#'{root}'/cpu#g' \\
+    -e 's#/proc/(meminfo|[$][$]/oom_score_adj)#'{root}'/proc/\\1#g' -e 's#/proc/[$][$]/#/proc/#g'
+}}
 case "$1" in
   push) cp "$2" "$(on_device "$3")" && chmod 666 "$(on_device "$3")" && echo "$2: 1 file pushed." ;;
-  shell) [ "$2" = -T ] && shift 2 && exec env -i PATH={root}/system:/usr/bin:/bin sh -c "$(on_device "$*")" ;;
+  shell) [ "$2" = -T ] && shift 2 && exec env -i PATH={root}/system:{path} sh -c "$(on_device "$*")" ;;
   *) echo "adb: unknown command $1" >&2; exit 1 ;;
 esac
 """
 _GETPROP = """#!/bin/sh
-case "$1" in ro.build.version.release) echo 15 ;; ro.soc.model) echo SM8650 ;; *) echo ;; esac
+case "$1" in ro.build.version.release) echo 15 ;; ro.soc.model) echo '{soc}' ;; *) echo ;; esac
 """
 
 
@@ -39,12 +42,25 @@ def write_script(path, text):
     return path
 
 
-def stand_in_adb(root, monkeypatch):
-    """Puts it first on PATH. The device's /data/local/tmp is root/tmp, and root/unplugged takes it away."""
-    (root / "tmp").mkdir(parents=True)
-    write_script(root / "bin" / "adb", _ADB.format(serial=SERIAL, root=shlex.quote(str(root))))
-    write_script(root / "system" / "getprop", _GETPROP)
+def stand_in_adb(root, monkeypatch, soc="SM8650", path="/usr/bin:/bin"):
+    """Puts it first on PATH. The device's /data/local/tmp is root/tmp, and root/unplugged takes it away.
+
+    Its kernel's files are in root/cpu and root/proc, for a test to write.
+    """
+    for folder in ("tmp", "cpu", "proc"):
+        (root / folder).mkdir(parents=True)
+    write_script(root / "bin" / "adb", _ADB.format(serial=SERIAL, root=shlex.quote(str(root)), path=path))
+    write_script(root / "system" / "getprop", _GETPROP.format(soc=soc))
     monkeypatch.setenv("PATH", f"{root / 'bin'}{os.pathsep}{os.environ['PATH']}")
+
+
+def only_applets(folder, program):
+    """A folder for PATH, with the commands of busybox or toybox and no others."""
+    binary = tools.require(program)
+    folder.mkdir()
+    for name in subprocess.check_output([binary, *["--list"] * (program == "busybox")], text=True).split():
+        (folder / name).symlink_to(binary)
+    return folder
 
 
 def eventually(condition, seconds=60):

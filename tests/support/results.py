@@ -1,5 +1,6 @@
 """Made-up results for the tests of reports, and the commands that read them, called in this process."""
 
+import shlex
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,10 +28,24 @@ def a_record(id="relu/plain", verdict="pass", **fields):
     return Record(id=id, verdict=verdict, **usual | about | fields)
 
 
+def a_model(id="net", ms=None, error=None, more=(), **fields):
+    """As `check` records it."""
+    metrics = {"latency_ms": ms, "relative_rms_error": error, "program_bytes": 2**21, **dict(more)}
+    usual = {"tags": ["model"], "ops": [], "command": f"edge-cts check {id}.py --backend npu", "metrics": metrics}
+    return a_record(id, **usual | fields)
+
+
 def hostile_results():
     """Every field that a backend or a vendor can fill holds markup."""
-    texts = dict.fromkeys(("backend", "precision", "target", "detail", "culprit", "command"), HOSTILE)
-    more = {"ops": [HOSTILE], "tags": [HOSTILE], "backend_options": {HOSTILE: HOSTILE}}
+    texts = dict.fromkeys(("backend", "precision", "target", "detail", "culprit"), HOSTILE)
+    texts |= {
+        "confirmation": {"confirmed": True, "detail": HOSTILE},
+        "remedies": [{"summary": HOSTILE, "script": HOSTILE}],
+        "resembles": [dict.fromkeys(("cause", "summary", "example", "likeness"), HOSTILE)],
+        "layers": [{"number": 1, "label": HOSTILE, "wrong": True, "first_wrong": True}],
+        "command": shlex.join(["edge-cts", "check", HOSTILE]),
+    }
+    more = {"ops": [HOSTILE], "tags": [HOSTILE, "model"], "backend_options": {HOSTILE: HOSTILE}}
     run = a_run(
         suite_version=HOSTILE,
         options={"keyword": HOSTILE},

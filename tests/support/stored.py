@@ -12,6 +12,16 @@ def path_for(folder, inputs):
     return folder / hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in inputs)).hexdigest()
 
 
+def with_faults(needs):
+    """With the library of tests/targets/conftest.py, which misbehaves on request."""
+    folder = Path(os.environ["UNSTABLE_FOLDER"])
+    return TargetNeeds(
+        [*needs.libraries, folder / "libfaults.so"],
+        environment={"FAULT": str(folder / "the fault")},
+        setup_faults={r"no accelerator, error \d+": "plug it in"},
+    )
+
+
 class Stored(Backend):
     """The file `lowered` gets a line for each call of `lower`."""
 
@@ -30,6 +40,11 @@ class Stored(Backend):
 
     def target_needs(self, platform):
         return TargetNeeds(["executorch_backend_xnnpack"])
+
+
+class Fragile(Stored):
+    def target_needs(self, platform):
+        return with_faults(super().target_needs(platform))
 
 
 class ForgetsItsLibrary(Stored):

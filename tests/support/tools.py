@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from edge_cts.backends.registry import is_installed
+
 _DEBIAN_PACKAGES = {
     "qemu-aarch64": "qemu-user",
     "qemu-x86_64": "qemu-user",
@@ -31,3 +33,8 @@ def require(*names):
         if path is None:
             missing(f"{name} is not installed (apt-get install {_DEBIAN_PACKAGES.get(name, name)})")
     return paths[0]
+
+
+def require_backend(optional):
+    if not is_installed(optional):
+        missing(f"{optional} is not installed (edge-cts install {optional})")

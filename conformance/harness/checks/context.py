@@ -12,7 +12,9 @@ from edge_cts.backends.base import Backend
 from edge_cts.backends.folding import as_program
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.harness import pipeline, stages
+from edge_cts.conformance.harness.declared_limits import Beyond, BeyondLimits
 from edge_cts.conformance.harness.outcome import Outcome
+from edge_cts.conformance.harness.preparation import hold_to_limits
 from edge_cts.conformance.harness.stages import Stage
 from edge_cts.reference.judging.compare import judge
 from edge_cts.reference.judging.equivalence import Behaviour, compare
@@ -80,7 +82,17 @@ class Context:
         """Lower, run and judge a case as the execution tests do, in this process."""
         backend = copy.copy(self.backend)
         vars(backend).update({"edge_pass": edge_pass} if edge_pass else {})
-        return pipeline.run_here(case, backend, self.precision, self.seed)
+        outcome = pipeline.run_here(case, backend, self.precision, self.seed)
+        if isinstance(outcome, Beyond):
+            self.end_with(outcome)
+        return outcome
+
+    def decline_beyond_limits(self, model: Model) -> None:
+        """Call it before the adapter lowers the model, unless that is by `run`."""
+        try:
+            hold_to_limits(model, self.backend.limits)
+        except BeyondLimits as error:
+            self.end_with(error.outcome)
 
     def assert_outputs(self, expectation: Expectation, results: Results, lead: str = "") -> None:
         """The comparator of outputs. `lead` starts the message."""

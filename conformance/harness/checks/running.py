@@ -9,6 +9,7 @@ from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.attempts import record_of
 from edge_cts.conformance.harness.checks.context import Concluded, Context
 from edge_cts.conformance.harness.checks.rules import Check, Rule, rule_at
+from edge_cts.conformance.harness.declared_limits import limits_named_by
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.sources import Address
@@ -35,6 +36,8 @@ def run_check(runner: Runner, check: Check) -> Record:
         backend_options=process.info.options,
         emulated=row.emulated,
         command=settings.command(Address(row.id), row.backend, process.info.options, *choice),
+        beyond_limits=limits_named_by(outcome),
+        lifted_limits=process.info.lifted_limits,
     )
     runner.keep(record, reply.log)
     return record

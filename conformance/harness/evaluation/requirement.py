@@ -43,7 +43,7 @@ def held_to_requirement(attempt: Attempt) -> Attempt:
         outcome.verdict.failed and part.accuracy and part.accuracy.graph_is_healthy
     )
     if found.standing is Standing.MISSED and only_noisy:
-        blame: Blame = "quantizer" if part.accuracy and part.accuracy.graph_results else "unknown"
+        blame: Blame = "quantizer" if part.accuracy and part.accuracy.graph_sqnr_db is not None else "unknown"
         failure = Failure.of(Fault(FaultKind.NOISE, found.shortfall))
         missed = part.outcome(
             Verdict.WRONG_RESULT, failure.message, blame=blame, failure=failure, metrics=outcome.metrics

@@ -14,6 +14,10 @@ from edge_cts.backends.cache_folder import cache_folder
 T = TypeVar("T")
 _SOURCE = Path(__file__).with_name("count.c")
 _PLUGIN_API = {7: 1, 8: 1, 9: 2, 10: 2}  # by qemu's major version: the oldest that it accepts
+_OTHER_QEMU = (
+    "To mend it: put a qemu of version {} to {} with plugins first on PATH, such as Debian 12's qemu-user, or one "
+    "built with `./configure --target-list={}-linux-user --enable-plugins` and without --static"
+)
 
 
 class CannotCount(Exception):
@@ -30,11 +34,12 @@ def count_instructions(emulator: str | Path, run: Callable[[list[str]], T]) -> t
 
 
 def _plugin(emulator: str | Path) -> Path:
+    remedy = _OTHER_QEMU.format(min(_PLUGIN_API), max(_PLUGIN_API), Path(emulator).name.removeprefix("qemu-"))
     if "-plugin" not in _says(emulator, "-h"):
-        raise CannotCount(f"{emulator} was built without plugins")
+        raise CannotCount(f"{emulator} was built without plugins, as every static qemu is. {remedy}")
     version = re.search(r"version (\d+)", _says(emulator, "--version"))
     if not version or int(version[1]) not in _PLUGIN_API:
-        raise CannotCount(f"the counting plugin is for qemu {min(_PLUGIN_API)} to {max(_PLUGIN_API)}")
+        raise CannotCount(f"the counting plugin is not for the version of {emulator}. {remedy}")
     api = _PLUGIN_API[int(version[1])]
     plugin = cache_folder() / "qemu-plugin" / f"count-{api}-{hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:16]}.so"
     if not plugin.exists():

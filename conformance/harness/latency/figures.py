@@ -11,14 +11,12 @@ from statistics import median, median_low
 import numpy as np
 
 from edge_cts.backends.targets.blocks import Block
-from edge_cts.reports.slowdowns import UNDISTURBED
-from edge_cts.reports.timings import Blocks
+from edge_cts.reports.slowdowns import MOST_WAITING, UNDISTURBED, WAITED
+from edge_cts.reports.timings import CONFIDENCE, Blocks
 
-_CONFIDENCE = 0.95
 _FEWEST_ROUNDS = 6  # with which a median has such an interval
 _SAMPLES_BEYOND = 10  # a percentile is given if this many samples lie above it
 _WIDEST_INTERVAL = 0.10
-_MOST_WAITING = 0.05
 _UNDISTURBED_SHARE = 0.4
 
 
@@ -29,7 +27,7 @@ def samples_of(blocks: Sequence[Block]) -> list[float]:
 def median_interval(values: Sequence[float]) -> tuple[float, float] | None:
     """The order statistics that the sign test gives, which assume no distribution."""
     count, outside, tail = len(values), 0, 1
-    while 2 * tail / 2**count <= 1 - _CONFIDENCE:
+    while 2 * tail / 2**count <= 1 - CONFIDENCE:
         outside += 1
         tail += math.comb(count, outside)
     ordered = sorted(values)
@@ -68,7 +66,7 @@ def speedup(name: str, ours: Sequence[Block], baseline: Sequence[Block]) -> dict
 def enough_undisturbed(blocks: Sequence[Block], rounds: int) -> bool:
     """Whether, for a run of so many rounds, enough of them had their core, and a control at close to its best."""
     best = np.percentile([seconds for block in blocks for seconds in block.control], 2)
-    good = [median_low(b.control) <= UNDISTURBED * best and b.scheduling.waiting_share <= _MOST_WAITING for b in blocks]
+    good = [median_low(b.control) <= UNDISTURBED * best and b.scheduling.waiting_share <= MOST_WAITING for b in blocks]
     return sum(good) >= _UNDISTURBED_SHARE * rounds
 
 
@@ -77,8 +75,8 @@ def noise(blocks: Sequence[Block]) -> str:
     waiting = sum(block.scheduling.waiting_share for block in blocks) / len(blocks)
     medians = _medians_ms(blocks)
     interval = median_interval(medians)
-    if waiting > _MOST_WAITING:
-        return f"it waited for a core {waiting:.0%} of the time"
+    if waiting > MOST_WAITING:
+        return f"{WAITED} {waiting:.0%} of the time"
     if interval is None:
         return f"there was time for {len(blocks)} of the {_FEWEST_ROUNDS} rounds that an interval needs"
     width = (interval[1] - interval[0]) / median(medians)

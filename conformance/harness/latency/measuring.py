@@ -12,16 +12,19 @@ from edge_cts.backends.pte_files import Schedule
 from edge_cts.backends.registry import BASELINE_BACKEND
 from edge_cts.backends.targets import protocol
 from edge_cts.backends.targets.blocks import Block, BlockRequest
+from edge_cts.backends.targets.resources import core_list
+from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.attempts import Attempt
 from edge_cts.conformance.harness.case_runner import judged
 from edge_cts.conformance.harness.latency import counts, figures, profiling, timing
 from edge_cts.conformance.harness.latency.blocks import block_request
+from edge_cts.conformance.harness.latency.cores import Pinning, choose_cores
 from edge_cts.conformance.harness.latency.timing import Timing
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.replies import Reply
 from edge_cts.conformance.harness.runner import Runner
-from edge_cts.conformance.harness.settings import HOST
+from edge_cts.conformance.harness.settings import FASTEST_CORES, HOST
 from edge_cts.conformance.harness.sources import Address
 from edge_cts.reference.judging.expected import Results
 from edge_cts.reports.records import Record, Verdict
@@ -61,6 +64,18 @@ def gives_latency(runner: Runner, backend: str, target: str) -> bool:
     return not runner.emulated(process, target) or (target == HOST and process.info.native_kernels)
 
 
+def pinning_of(runner: Runner, contender: Contender) -> Pinning:
+    """Raises UsageError if its target cannot give the cores that --cores names."""
+    choice, target = runner.settings.cores, contender.target
+    if not gives_latency(runner, contender.backend, target):
+        return Pinning()
+    can_pin = target == HOST or runner.device(runner.process(contender.backend), target).can_pin
+    try:
+        return choose_cores(choice, runner.devices.resources(target).cores, contender.threads, can_pin)
+    except ValueError as error:
+        raise UsageError(f"--cores {choice} on {target}: {error}") from error
+
+
 def measure_one(
     runner: Runner, address: Address, backend: str, precision: str, threads: int, for_benchmarks: bool, target: str
 ) -> Measurement:
@@ -77,15 +92,7 @@ def measure(runner: Runner, address: Address, contenders: Sequence[Contender], e
     beside_eager = [trial for trial in timed if trial.contender.target == HOST and effort.baselines]
     eager = {trial.contender.threads: trial.eager_series() for trial in beside_eager}
 
-    order, shuffler = [*(trial.series for trial in timed), *eager.values()], random.Random(runner.settings.seed)
-    for done in range(effort.max_rounds):
-        if done >= effort.rounds and all(trial.series.settled(effort) for trial in timed):
-            break
-        shuffler.shuffle(order)
-        for series in order:
-            if series.spent < effort.max_seconds and any(trial.right for trial in timed):
-                series.take_block()
-
+    _take_turns(timed, list(eager.values()), effort, runner.settings.seed)
     for trial in trials:
         if trial.right and trial.on_emulator:
             trial.count()
@@ -94,6 +101,36 @@ def measure(runner: Runner, address: Address, contenders: Sequence[Contender], e
     return [
         trial.conclude(eager[trial.contender.threads] if trial in beside_eager else None, timed) for trial in trials
     ]
+
+
+def compare_programs(
+    runner: Runner, address: Address, contender: Contender, attempts: Sequence[Attempt]
+) -> list[dict[str, float] | None]:
+    """The latency, or an emulator's counts, of several programs for one model. One that is wrong is measured too.
+
+    None for one that does not run, or that was right and fails while it is measured.
+    """
+    shared = dataclasses.replace(contender, threads=1)
+    trials = [
+        (_WrongTrial if each.outcome.verdict.failed else _Trial)(runner, address, contender, _FOR_CHECK, {shared: each})
+        for each in attempts
+    ]
+    _take_turns([trial for trial in trials if trial.right and not trial.on_emulator], [], _FOR_CHECK, 0)
+    for trial in trials:
+        if trial.right and trial.on_emulator:
+            trial.count()
+    return [trial.cost() if trial.right else None for trial in trials]
+
+
+def _take_turns(timed: "Sequence[_Trial]", others: "Sequence[_Series]", effort: Effort, seed: int) -> None:
+    order, shuffler = [*(trial.series for trial in timed), *others], random.Random(seed)
+    for done in range(effort.max_rounds):
+        if done >= effort.rounds and all(trial.series.settled(effort) for trial in timed):
+            break
+        shuffler.shuffle(order)
+        for series in order:
+            if series.spent < effort.max_seconds and any(trial.right for trial in timed):
+                series.take_block()
 
 
 @dataclass
@@ -130,6 +167,7 @@ class _Trial:
     ) -> None:
         self.runner, self.address, self.contender, self.effort = runner, address, contender, effort
         self.on_emulator = not gives_latency(runner, contender.backend, contender.target)
+        self.pinning = pinning_of(runner, contender)
         self.process = runner.process(contender.backend, effort.for_benchmarks)
         shared = dataclasses.replace(contender, threads=1)
         if shared not in attempts:
@@ -152,7 +190,8 @@ class _Trial:
     @property
     def request(self) -> BlockRequest:
         seconds = self.effort.min_seconds / self.effort.rounds
-        return block_request(self.lowered, self.contender.threads, self.effort.warmup_seconds, seconds)
+        request = block_request(self.lowered, self.contender.threads, self.effort.warmup_seconds, seconds)
+        return dataclasses.replace(request, cores=self.pinning.cores)
 
     def eager_series(self) -> _Series:
         def job() -> Block | None:
@@ -193,10 +232,11 @@ class _Trial:
         request, lowered, calls = self.request, dataclasses.replace(self.lowered, parts=[]), len(self.lowered.calls)
         passes = profiling.passes_to_profile(request, calls * min(figures.samples_of(self.series.blocks)))
         if self.contender.target == HOST:
-            job = partial(profiling.record_on_host, self.process.spec, lowered, request.threads, passes)
+            job = partial(profiling.record_on_host, self.process.spec, lowered, request, passes)
             reply = self.process.call(job)
         else:
-            reply = self.runner.device(self.process, self.contender.target).profile(lowered, request.threads, passes)
+            device = self.runner.device(self.process, self.contender.target)
+            reply = device.profile(lowered, request.threads, passes, request.cores)
         if not reply.ok:
             self.notes.append(f"no profile: {reply.why}")
             return
@@ -207,12 +247,13 @@ class _Trial:
 
     def conclude(self, eager: _Series | None, others: "Sequence[_Trial]") -> Measurement:
         contender, blocks = self.contender, self.series.blocks
-        record = self.runner.record(
-            self.address, contender.backend, contender.precision, self.attempt, contender.target
-        )
+        ran = self.address, contender.backend, contender.precision, self.attempt, contender.target
+        record = self.runner.record(*ran, for_benchmarks=self.effort.for_benchmarks)
         metrics = record.metrics | {"threads": 1 if self.on_emulator else contender.threads}
         command = f"{record.command} --threads {contender.threads}" if contender.threads > 1 else record.command
-        fields, samples = {"backend_options": self.process.info.options, "command": command}, None
+        if (cores := self.runner.settings.cores) != FASTEST_CORES:
+            command = f"{command} --cores {cores}"
+        samples = None
         if self.right:
             size = sum(map(len, self.lowered.program.files.values()))
             metrics |= {} if self.address.given.program else {"lowering_s": self.lowered.seconds}
@@ -222,7 +263,13 @@ class _Trial:
             samples = Timing(
                 contender.threads, figures.samples_of(blocks), figures.samples_of(eager.blocks if eager else [])
             )
-        return record.model_copy(update={"metrics": metrics, "notes": self.notes, **fields, **self.fields}), samples
+        fields = {"metrics": metrics, "notes": self.notes, "command": command, **self.fields}
+        return record.model_copy(update=fields), samples
+
+    def cost(self) -> dict[str, float]:
+        if not (blocks := self.series.blocks):
+            return self.counted
+        return {"latency_ms": figures.latency(blocks)["latency_ms"], "noisy": bool(figures.noise(blocks))}
 
     def _figures(self, eager: _Series | None, baseline: _Series | None) -> dict[str, float]:
         blocks = self.series.blocks
@@ -238,7 +285,12 @@ class _Trial:
             self.notes.append("eager PyTorch failed while it was timed")
         if baseline:
             metrics |= figures.speedup("portable_speedup", blocks, baseline.blocks)
-        self.fields |= {"blocks": figures.for_comparison(blocks), "noise": noise}
+        self.fields |= {
+            "blocks": figures.for_comparison(blocks),
+            "noise": noise,
+            "cores": core_list(self.pinning.cores),
+        }
+        self.notes += self.pinning.notes
         return metrics | {"noisy": float(bool(noise))}
 
     def _baseline_among(self, others: "Sequence[_Trial]") -> _Series | None:
@@ -263,6 +315,17 @@ class _Trial:
         outcome = attempt.outcome.with_last_line(when)
         self.attempt = dataclasses.replace(attempt, outcome=outcome, cached=self.attempt.cached)
         return False
+
+
+class _WrongTrial(_Trial):
+    """Of a program that is known to give wrong results. It need only run."""
+
+    @property
+    def right(self) -> bool:
+        return self.attempt.results is not None
+
+    def _accepts(self, reply: Reply[object], results: Results | None) -> bool:
+        return results is not None
 
 
 def _lowering_counts(spec: BackendSpec, log: str) -> dict[str, float]:

@@ -9,6 +9,7 @@ from typing import Any
 from edge_cts.backends.targets.blocks import BlockRequest
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.latency.blocks import using_threads
+from edge_cts.conformance.harness.latency.cores import pinned
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.reference.programs.running import cloned
 from edge_cts.reports.timings import OperatorTime
@@ -24,10 +25,10 @@ def passes_to_profile(request: BlockRequest, seconds_a_pass: float) -> int:
     return 1 if request.reload else min(max(int(_SECONDS / seconds_a_pass), 2), _MOST_PASSES)
 
 
-def record_on_host(spec: BackendSpec, lowered: Lowered, threads: int, passes: int) -> bytes:
+def record_on_host(spec: BackendSpec, lowered: Lowered, request: BlockRequest, passes: int) -> bytes:
     from edge_cts.backends.pte_runtime import LoadedProgram
 
-    with using_threads(adapter(spec).set_threads, threads):
+    with pinned(request.cores), using_threads(adapter(spec).set_threads, request.threads):
         program = LoadedProgram(lowered.program, trace=True)
         for inputs in lowered.calls * passes:
             program(*cloned(inputs))

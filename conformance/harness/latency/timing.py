@@ -12,6 +12,7 @@ from edge_cts.conformance.harness import stages
 from edge_cts.conformance.harness.adapters import BackendSpec, adapter
 from edge_cts.conformance.harness.backend_process import BackendProcess
 from edge_cts.conformance.harness.latency.blocks import time_block, using_threads
+from edge_cts.conformance.harness.latency.cores import pinned
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.replies import Reply
 from edge_cts.conformance.harness.sources import Address
@@ -40,7 +41,7 @@ def block_of_eager(
 def _time_program(spec: BackendSpec, lowered: Lowered, request: BlockRequest) -> Block:
     stages.enter(Stage.LOAD)
     backend = adapter(spec)
-    with using_threads(backend.set_threads, request.threads):
+    with pinned(request.cores), using_threads(backend.set_threads, request.threads):
         return time_block(partial(backend.load, lowered.program), lowered.calls, request)
 
 
@@ -50,6 +51,6 @@ def _time_eager(address: Address, seed: int, calls: int, request: BlockRequest) 
     # The harness repeats the last inputs where it needs one more call.
     inputs = [model.inputs[min(call, len(model.inputs) - 1)] for call in range(calls)]
     load = partial(copy.deepcopy, model.module) if request.reload else lambda: model.module
-    with using_threads(torch.set_num_threads, request.threads):
+    with pinned(request.cores), using_threads(torch.set_num_threads, request.threads):
         block = time_block(load, inputs, request, checked=False)
     return dataclasses.replace(block, results=[])

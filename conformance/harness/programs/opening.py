@@ -108,7 +108,8 @@ def backend_of(given: Given, named: Sequence[str]) -> list[str]:
 
     if named and all(map(runs_it, named)):
         return list(named)
-    own = next(filter(runs_it, registry.known_backends()), None) if ids else registry.BASELINE_BACKEND
+    candidates = *registry.default_backends(), *registry.optional_backends()
+    own = next(filter(runs_it, candidates), None) if ids else registry.BASELINE_BACKEND
     if own is None:
         advice = "name an adapter that lists all of them among its delegate_ids, as --backend module:Class"
         raise UsageError(f"{has}, which no installed backend runs; {advice}")

@@ -124,10 +124,10 @@ def _prepared(case: Case, opened: Opened, precision: str, seed: int) -> Prepared
     backend, row = opened.backend, opened.backend.precision_row(precision)
     if row.quantized and str(opened.float_type) == f"torch.{row.dtype}":
         try:
-            return prepare(case, backend, precision, seed)
+            return prepare(case, backend, precision, seed, backend.limits)
         except Inexpressible:
             pass  # The model is the quantized graph, and is taken as it is.
-    return prepare(case, backend, opened.float_precision, seed)
+    return prepare(case, backend, opened.float_precision, seed, backend.limits)
 
 
 def _computes(op: str) -> bool:

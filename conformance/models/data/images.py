@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edge_cts.conformance.errors import UsageError, first_line
-from edge_cts.conformance.models.data.preprocessing import Items
+from edge_cts.conformance.models.data.preprocessing import Items, preprocessed
 from edge_cts.conformance.task import Call, Sample
 
 # What lies beside images. Any other file must be one, so that none is left out for its suffix.
@@ -32,13 +32,7 @@ def read_images(
 
     def read(wanted: Callable[[int], bool]) -> Iterator[Sample]:
         for path in (path for position, path in enumerate(files) if wanted(position)):
-            image = _image(path)
-            try:
-                call = preprocess(image)
-            except UsageError:
-                raise
-            except Exception as error:
-                raise UsageError(f"{path}: preprocessing it raised {first_line(error)}") from error
+            call = preprocessed(preprocess, _image(path), str(path))
             yield Sample([call], labels.get(path.relative_to(folder).parts[0]), str(path))
 
     return Items(len(files), read)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from edge_cts.conformance.errors import UsageError, first_line
 from edge_cts.conformance.task import Call, Metric, OwnMetric, Sample
 
 
@@ -22,3 +23,12 @@ class Items:
 
     count: int
     read: Callable[[Callable[[int], bool]], Iterator[Sample]]  # those whose position is wanted
+
+
+def preprocessed(preprocess: Callable[[Any], Call], item: Any, where: str) -> Call:
+    try:
+        return preprocess(item)
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"{where}: preprocessing it raised {first_line(error)}") from error

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from edge_cts.conformance.errors import UsageError, first_line
-from edge_cts.conformance.models.data.preprocessing import Items
+from edge_cts.conformance.errors import UsageError
+from edge_cts.conformance.models.data.preprocessing import Items, preprocessed
 from edge_cts.conformance.task import Call, Sample
 
 
@@ -28,12 +28,7 @@ def read_lines(path: Path, preprocess: Callable[[str], Call]) -> Items:
 
     def read(wanted: Callable[[int], bool]) -> Iterator[Sample]:
         for number, line in (each for position, each in enumerate(numbered()) if wanted(position)):
-            try:
-                call = preprocess(line)
-            except UsageError:
-                raise
-            except Exception as error:
-                raise UsageError(f"{path}, line {number}: preprocessing it raised {first_line(error)}") from error
-            yield Sample([call], None, f"{path}, line {number}")
+            where = f"{path}, line {number}"
+            yield Sample([preprocessed(preprocess, line, where)], None, where)
 
     return Items(sum(1 for _ in numbered()), read)
