@@ -7,12 +7,15 @@ its quantized graph, and not that it is accurate.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from edge_cts.reports.causes import Waivers, group_failures
+from edge_cts.reports.operators import topic_of
 from edge_cts.reports.records import Record, Setup, Verdict
 from edge_cts.reports.runs import Options, Run
+from edge_cts.reports.scope import extent, terms
 from edge_cts.reports.summary import faithful_models, is_emulated, is_model, is_only_faithful, short_names
-from edge_cts.reports.text import clipped, counted
+from edge_cts.reports.text import clipped, counted, some_of
 
 Outcome = Literal["yes", "no", "unproven"]
 Part = Literal["cases", "benchmarks", "checks", "references"]
@@ -26,6 +29,7 @@ _PARTS: dict[Part, str] = {
 _INCOMPLETE = "the run is incomplete"
 _ONLY_MODELS = "only the given models ran"
 _INVALID_SHARE = 0.05
+_MODELS_NAMED = 6
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Row:
     label: str = ""
     counts: Counter[Verdict] = field(default_factory=Counter)
     known: int = 0
+    waived: int = 0
     unjudged_models: int = 0  # declined or invalid
     partial_models: int = 0
     emulated: bool = False
@@ -59,6 +64,13 @@ class Row:
         return sum(count for verdict, count in self.counts.items() if verdict.failed)
 
 
+class Wrong(NamedTuple):
+    """What a backend gets silently wrong, most often first."""
+
+    operators: list[str]  # and models
+    graphs: list[str]  # the id of the simplest for each cause, since a row such as `chain/*` tells nothing
+
+
 @dataclass(frozen=True)
 class Answer:
     backend: str
@@ -68,6 +80,9 @@ class Answer:
     limits: list[str]  # what keeps the run from speaking for the backend as a whole
     rows: list[Row]
     quantized: list[str]  # a line for each quantized model that passed, but was held to no requirement
+    models: list[str]  # a line for those that passed, and one for those that did not
+    scope: dict[str, str]  # what was left out or granted, by label
+    wrong: Wrong
 
     @property
     def options(self) -> str:
@@ -76,28 +91,33 @@ class Answer:
         return " ".join(map("=".join, distinct.pop())) if len(distinct) == 1 else ""
 
 
-def answers(run: Run, records: Iterable[Record]) -> list[Answer]:
+def answers(run: Run, records: Iterable[Record], waivers: Waivers | None = None) -> list[Answer]:
     """One for each backend of the run, even if it has no record."""
     rows: dict[tuple[Part, Setup], Row] = {}
-    faithful: dict[str, list[Record]] = defaultdict(list)
+    by_backend: dict[str, list[Record]] = {name: [] for name in run.backends}
     for record in records:
-        part = part_of(record)
-        key = part, Setup(record.backend, "", "", "", ()) if record.is_check else record.setup
+        key = row_key(record)
         row = rows.get(key) or rows.setdefault(key, Row(*key))
         row.counts[record.verdict] += 1
         row.known += bool(record.verdict.failed and record.known_defect)
+        row.waived += bool(record.verdict.failed and waivers and record.key in waivers)
         row.emulated |= not record.is_check and is_emulated(run, record)
         row.unjudged_models += record.verdict in (Verdict.DECLINED, Verdict.INVALID) and is_model(run, record)
         row.partial_models += bool(record.left_out)
-        if is_only_faithful(record):
-            faithful[record.backend].append(record)
+        by_backend.setdefault(record.backend, []).append(record)
     names = short_names(setup for _, setup in rows)
-    by_backend: dict[str, list[Row]] = {name: [] for name in run.backends}
-    for row in sorted(rows.values(), key=lambda row: (list(_PARTS).index(row.part), row.setup)):
+    ordered = sorted(rows.values(), key=lambda row: (list(_PARTS).index(row.part), row.setup))
+    for row in ordered:
         row.label = f"{names[row.setup]} {_PARTS[row.part]}".strip()
         row.limits = list(_limits_of_row(run, row)) if row.part == "cases" else []
-        by_backend.setdefault(row.setup.backend, []).append(row)
-    return [_answer(run, name, own, faithful[name]) for name, own in sorted(by_backend.items())]
+    return [
+        _answer(run, name, [row for row in ordered if row.setup.backend == name], own, names)
+        for name, own in sorted(by_backend.items())
+    ]
+
+
+def row_key(record: Record) -> tuple[Part, Setup]:
+    return part_of(record), Setup(record.backend, "", "", "", ()) if record.is_check else record.setup
 
 
 def part_of(record: Record) -> Part:
@@ -106,33 +126,69 @@ def part_of(record: Record) -> Part:
     return "benchmarks" if record.kind == "latency" else "cases"
 
 
-def _answer(run: Run, backend: str, rows: list[Row], faithful: list[Record]) -> Answer:
-    quantized = faithful_models(run, faithful)
-    cases = [row for row in rows if row.part == "cases"]
-    limits = list(_limits(run, cases))
-    passed, declined = sum(row.passed for row in cases), sum(row.declined for row in cases)
+def _answer(run: Run, backend: str, rows: list[Row], records: list[Record], names: dict[Setup, str]) -> Answer:
+    models = [record for record in records if is_model(run, record)]
+    limits = list(_limits(run, [row for row in rows if row.part == "cases"]))
+    return Answer(
+        backend,
+        *_conclusion(rows, limits, [record for record in models if is_only_faithful(record)]),
+        limits,
+        rows,
+        quantized=faithful_models(run, models),
+        models=list(_named_models(models, names)),
+        scope=extent(run, backend, records) | terms(run, backend, records),
+        wrong=_wrong(run, records),
+    )
+
+
+def _conclusion(rows: Sequence[Row], limits: list[str], faithful: Sequence[Record]) -> tuple[Outcome, str, str]:
+    """With its headline and its reason."""
     if any(row.failed for row in rows):
-        return Answer(backend, "no", "No", _failures(rows), limits, rows, quantized)
+        return "no", "No", _failures(rows)
+    cases = [row for row in rows if row.part == "cases"]
+    passed, declined = sum(row.passed for row in cases), sum(row.declined for row in cases)
     took = f"{counted(passed, 'case')} passed and none failed." if cases else "Nothing failed."
     took += f" It declined {declined:,} ({declined / (passed + declined):.0%})." if declined else ""
     only_models = limits == [_ONLY_MODELS] and all(row.passed == row.counts.total() for row in cases)
     if limits and not only_models:
-        return Answer(backend, "unproven", "Not proven", took, limits, rows, quantized)
-    if quantized:
-        measured = all(record.evaluation for record in faithful if is_model(run, record))
-        headline = "Accuracy measured, not judged" if measured else "Faithful, accuracy unknown"
-        return Answer(backend, "unproven", headline, took, limits, rows, quantized)
-    headline = "Yes, for these models" if only_models else "Yes, for what it takes" if declined else "Yes"
-    return Answer(backend, "yes", headline, took, limits, rows, quantized)
+        return "unproven", "Not proven", took
+    if faithful:
+        measured = all(record.evaluation for record in faithful)
+        return "unproven", "Accuracy measured, not judged" if measured else "Faithful, accuracy unknown", took
+    return "yes", "Yes, for these models" if only_models else "Yes, for what it takes" if declined else "Yes", took
 
 
 def _failures(rows: Sequence[Row]) -> str:
-    failed, known = sum(row.failed for row in rows), sum(row.known for row in rows)
-    wrong = sum(row.counts[Verdict.WRONG_RESULT] for row in rows)
+    failed, wrong = sum(row.failed for row in rows), sum(row.counts[Verdict.WRONG_RESULT] for row in rows)
     kinds = {"silently wrong": wrong, "with an error, crash or timeout": failed - wrong}
     how = " and ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
-    news = f" Known defects explain {'them all' if known == failed else f'{known:,}'}." if known else ""
+    excuses = {"Known defects explain": sum(r.known for r in rows), "Waivers excuse": sum(r.waived for r in rows)}
+    news = "".join(
+        f" {by} {'them all' if count == failed else f'{count:,}'}." for by, count in excuses.items() if count
+    )
     return f"{counted(failed, 'case')} failed: {how}.{news}"
+
+
+def _named_models(models: Sequence[Record], names: dict[Setup, str]) -> Iterator[str]:
+    """A model that fared differently on some setup is named with each."""
+    by_fate: dict[str, list[Record]] = {"Passed": [], "Failed": [], "Declined": [], "Invalid": []}
+    for record in models:
+        passed = record.verdict is Verdict.PASS
+        by_fate["Passed" if passed else "Failed" if record.verdict.failed else record.verdict.capitalize()].append(
+            record
+        )
+    fates = Counter(id for own in by_fate.values() for id in {record.id for record in own})
+    for fate, own in by_fate.items():
+        if named := dict.fromkeys(each.id + f" ({names[each.setup]})" * (fates[each.id] > 1) for each in own):
+            yield f"{fate}: {some_of(list(named), _MODELS_NAMED)}."
+
+
+def _wrong(run: Run, records: Sequence[Record]) -> Wrong:
+    silent = [(each, topic_of(each)) for each in records if each.verdict is Verdict.WRONG_RESULT]
+    operators = Counter(topic.name for _, topic in silent if topic.group in ("operator", "model"))
+    causes = group_failures(run, (record for record, topic in silent if topic.group == "graph"))
+    graphs = dict.fromkeys(cause.failures[0].id for cause in causes)
+    return Wrong([name for name, _ in operators.most_common()], list(graphs))
 
 
 def _limits(run: Run, cases: Sequence[Row]) -> Iterator[str]:

@@ -1,10 +1,10 @@
-"""Failures grouped by cause: the known defect, else the culprit, else the symptom."""
+"""Failures grouped by cause: the waiver, else the known defect, else the culprit, else the symptom."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from edge_cts.reference.judging.faults import FaultKind
 from edge_cts.reports.failures import Ending
@@ -13,7 +13,7 @@ from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import Run
 from edge_cts.reports.text import clipped
 
-Basis = Literal["known defect", "culprit", "symptom"]
+Basis = Literal["waiver", "known defect", "culprit", "symptom"]
 
 _NUMBERS = re.compile(r"\[[-\d, ]+\]|\b0x[\da-f]+|(?<![A-Za-z\d])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![A-Za-z\d])")
 _NODE_NAME = re.compile(r"\b(?:aten|quantized_decomposed)_\w+")
@@ -21,34 +21,49 @@ _FOLDERS = re.compile(r"(?<!\w)(?:/[\w.+-]+){2,}/")
 _TITLE_LENGTH = 160
 
 
+class Waived(NamedTuple):
+    """By a certificate's waiver."""
+
+    number: int
+    reason: str
+
+
+Waivers = Mapping[object, Waived]  # by the key of a record
+
+
 @dataclass(frozen=True)
 class Cause:
     backend: str
     basis: Basis
-    title: str
+    key: str  # what its failures share, in any run
     summary: str
     failures: list[Record]  # the best example first
 
     @property
-    def known(self) -> bool:
-        return self.basis == "known defect"
+    def title(self) -> str:
+        """A symptom is told in its example's own words, since the key has lost its names and numbers."""
+        return _symptom(self.failures[0], exact=True) if self.basis == "symptom" else self.key
+
+    @property
+    def standing(self) -> Literal["new", "known", "waived"]:
+        return "waived" if self.basis == "waiver" else "known" if self.basis == "known defect" else "new"
 
     @property
     def silent(self) -> bool:
         return any(record.verdict is Verdict.WRONG_RESULT for record in self.failures)
 
 
-def group_failures(run: Run, records: Iterable[Record]) -> list[Cause]:
-    """New before known, wrong results before errors (which nobody ships by mistake), and then the largest first."""
-    groups: dict[tuple[str, Basis, str], list[Record]] = defaultdict(list)
-    for record in records:
-        if record.verdict.failed:
-            groups[record.backend, *cause_of(record)].append(record)
-    causes = []
-    for (backend, basis, title), failures in groups.items():
-        summary = run.known_defects.get(backend, {}).get(title, "") if basis == "known defect" else ""
-        causes.append(Cause(backend, basis, title, summary, sorted(failures, key=_example_order)))
-    return sorted(causes, key=lambda c: (c.known, not c.silent, -len(c.failures), c.backend, c.title))
+def group_failures(run: Run, records: Iterable[Record], waivers: Waivers | None = None) -> list[Cause]:
+    """New ones first, wrong results before errors (which nobody ships by mistake), and then the largest first."""
+    groups: dict[tuple[str, Basis, str, str], list[Record]] = defaultdict(list)
+    for record in (record for record in records if record.verdict.failed):
+        if waivers and (waived := waivers.get(record.key)):
+            groups[record.backend, "waiver", f"waiver {waived.number}", waived.reason].append(record)
+        else:
+            summary = run.known_defects.get(record.backend, {}).get(record.known_defect or "", "")
+            groups[record.backend, *cause_of(record), summary].append(record)
+    causes = [Cause(*shared, sorted(failures, key=_example_order)) for shared, failures in groups.items()]
+    return sorted(causes, key=lambda c: (c.standing != "new", not c.silent, -len(c.failures), c.backend, c.key))
 
 
 def cause_of(record: Record) -> tuple[Basis, str]:
@@ -56,7 +71,7 @@ def cause_of(record: Record) -> tuple[Basis, str]:
         return "known defect", record.known_defect
     if record.culprit:
         return "culprit", record.culprit
-    return "symptom", clipped(_symptom(record), _TITLE_LENGTH)
+    return "symptom", _symptom(record, exact=False)
 
 
 def worst_element(record: Record) -> str:
@@ -68,7 +83,11 @@ def _example_order(record: Record) -> tuple[bool, int, int, str]:
     return not record.culprit, len(record.ops), len(record.id), record.id
 
 
-def _symptom(record: Record) -> str:
+def _symptom(record: Record, exact: bool) -> str:
+    return clipped(_whole_symptom(record, exact), _TITLE_LENGTH)
+
+
+def _whole_symptom(record: Record, exact: bool) -> str:
     """Coarser than a signature for errors, and finer for wrong results, which only their subject tells apart."""
     failure = record.failure
     assert failure is not None
@@ -80,5 +99,5 @@ def _symptom(record: Record) -> str:
         return f"Wrong {failure.kind if of_form else 'result' if record.is_check else 'values'} in {where}"
     if failure.kind is not Ending.RAISED:
         return f"{record.verdict.capitalize()} in {where}: {failure.message}"
-    message = (failure.logged or failure.message)[: 4 * _TITLE_LENGTH]
-    return _NUMBERS.sub("N", _NODE_NAME.sub("NODE", _FOLDERS.sub("", message))) or f"{record.verdict} in {where}"
+    message = _FOLDERS.sub("", (failure.logged or failure.message)[: 4 * _TITLE_LENGTH])
+    return (message if exact else _NUMBERS.sub("N", _NODE_NAME.sub("NODE", message))) or f"{record.verdict} in {where}"

@@ -7,9 +7,11 @@ from enum import Enum
 
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import Run
+from edge_cts.reports.scope import changed_limits
 from edge_cts.reports.slowdowns import slowdowns
 from edge_cts.reports.status import gaps, unjudged_models
 from edge_cts.reports.summary import alerts
+from edge_cts.reports.text import counted
 
 # A smaller share of the bound counts as this much: an error can double there from the order of a sum alone.
 _DRIFT_FLOOR = 0.05
@@ -26,12 +28,12 @@ class Finding(Enum):
     LESS_ACCURATE = "Accuracy drift: worse", True
     SLOWER = "Slower", True
     LOST = "Not run, since NEW is incomplete or lacks the backend", True
+    INCONCLUSIVE = "Too noisy to judge", False
     FIXED = "Fixed", False
     FIXED_BY_DECLINING = "Fixed by declining", False
     NEWLY_DELEGATED = "Newly delegated", False
     MORE_ACCURATE = "Accuracy drift: better", False
     FAILS_DIFFERENTLY = "Still failing, with another verdict", False
-    INCONCLUSIVE = "Too noisy to rule out a slowdown", False
     UNJUDGED = "Invalid in one of the runs", False
     RESAMPLED = "Changed, but OpInfo's samples differ between versions of torch", False
     REMOVED = "Only in OLD", False
@@ -68,7 +70,9 @@ class Comparison:
         return sum(len(changes) for finding, changes in self.changes.items() if finding.regression)
 
 
-def compare_runs(old_run: Run, old: Sequence[Record], new_run: Run, new: Sequence[Record], drift: float) -> Comparison:
+def compare_runs(
+    old_run: Run, old: Sequence[Record], new_run: Run, new: Sequence[Record], drift: float, latency: bool = True
+) -> Comparison:
     before, after = ({record.key: record for record in records} for records in (old, new))
     pairs = [(before[key], record) for key, record in after.items() if key in before]
     # Another seed gives other data, and so other errors.
@@ -79,13 +83,21 @@ def compare_runs(old_run: Run, old: Sequence[Record], new_run: Run, new: Sequenc
     found += [_added(record) for key, record in after.items() if key not in before]
     found += [_removed(record, new_run) for key, record in before.items() if key not in after]
     found.sort(key=lambda change: (change.record.setup, change.record.id))
-    for slowdown in slowdowns(old, new):
+    for slowdown in slowdowns(old, new, latency):
         if slowdown.significant or slowdown.inconclusive:
             finding = Finding.SLOWER if slowdown.significant else Finding.INCONCLUSIVE
             found.append(Change(finding, before.get(slowdown.record.key), slowdown.record, slowdown.description))
     changes = {finding: own for finding in Finding if (own := [each for each in found if each.finding is finding])}
     still_failing = sum(first.verdict.failed and second.verdict.failed for first, second in pairs)
-    return Comparison(len(pairs), still_failing, changes, list(_notes(old_run, new_run)), _gaps(old_run, new_run, new))
+    notes = [*_notes(old_run, new_run), *([] if latency else ["--no-latency: latencies are not compared"])]
+    unproven = _gaps(old_run, new_run, new) + _too_noisy(changes.get(Finding.INCONCLUSIVE, []))
+    return Comparison(len(pairs), still_failing, changes, notes, unproven)
+
+
+def _too_noisy(inconclusive: Sequence[Change]) -> list[str]:
+    # A baseline says nothing of what was asked about, and the slow one often has time for few rounds.
+    count = sum(not change.record.is_baseline for change in inconclusive)
+    return [f"{counted(count, 'timing')} too noisy to judge, so a slowdown is not ruled out"] if count else []
 
 
 def _gaps(old_run: Run, new_run: Run, new: Sequence[Record]) -> list[str]:
@@ -165,6 +177,7 @@ def _notes(old: Run, new: Run) -> Iterator[str]:
     for name, value in first.items():
         if value and second.get(name) not in (None, value):
             yield f"{name} {value} -> {second[name]}"
+    yield from changed_limits(old, new)
     if old.seed != new.seed:
         yield f"seed {old.seed} -> {new.seed}: the data differ, so accuracy is not compared"
     for name, run in (("OLD", old), ("NEW", new)):

@@ -69,5 +69,7 @@ def _line(change: Change) -> str:
 
 def _conclusion(comparison: Comparison) -> str:
     verdict = counted(comparison.regressions, "regression") if comparison.regressions else "No regression"
+    if noisy := comparison.changes.get(Finding.INCONCLUSIVE):
+        verdict += f" found, with {counted(len(noisy), 'timing')} too noisy to judge"
     shared, failing = counted(comparison.shared, "case"), comparison.still_failing
     return f"{verdict}. Both runs hold {shared}, of which {failing:,} failed in both."

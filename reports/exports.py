@@ -17,8 +17,9 @@ from edge_cts.reports.text import clipped, printable
 _COLUMNS = (
     *("id", "kind", "backend", "precision", "target", "implementation", "backend_options", "verdict", "emulated"),
     *("run_complete", "subject", "delegated", "blame", "known_defect", "culprit", "cause", "worst_element", "detail"),
-    *("ops", "tags", "command"),
+    *("ops", "tags", "command", "confirmed"),
 )
+_OF_AN_ANSWER = "backend", "outcome", "headline", "reason", "limits", "quantized", "models", "scope"
 _CELL_LENGTH = 32_000  # Excel's limit is 32,767
 
 
@@ -36,6 +37,7 @@ def render_csv(run: Run, records: Sequence[Record]) -> str:
             "subject": topic_of(record).name,
             "cause": cause_of(record)[1] if record.verdict.failed else "",
             "worst_element": worst_element(record),
+            "confirmed": record.confirmation.confirmed if record.confirmation else None,
             "detail": record.headline,
             "ops": " ".join(record.ops),
             "tags": " ".join(record.tags),
@@ -46,7 +48,7 @@ def render_csv(run: Run, records: Sequence[Record]) -> str:
 
 def render_json(run: Run, records: Sequence[Record]) -> str:
     verdicts = [
-        {name: getattr(answer, name) for name in ("backend", "outcome", "headline", "reason", "limits", "quantized")}
+        {name: getattr(answer, name) for name in _OF_AN_ANSWER}
         | {"counts": [{"part": row.part, "setup": str(row.setup), "verdicts": row.counts} for row in answer.rows]}
         for answer in answers(run, records)
     ]

@@ -12,6 +12,8 @@ _PARTICULARS = re.compile(r"(?<!\w)'[^']*'|\[.*]|\(.*\)|\{.*}|\S*[\d_%]\S*|\b[A-
 _OPERATOR_OR_CODE = re.compile(r"\b\w+::\w+|\b0x:?[0-9a-f]{1,4}\b|\bSIG[A-Z]+")
 # ExecuTorch's exceptions carry only a code. The lines that its C++ logged tell their causes apart.
 _BARE_CODE = re.compile(r"error:? 0x")
+_NO_REASON = re.compile(r"\w+: [^:]*\bfail[^:]*", re.IGNORECASE)  # such as "Error: Failed to compile."
+_LOG_LABELS = re.compile(r"^(?:\[[^]]*]:?\s*|<E>\s*)+")
 _NATIVE_LINE = re.compile(r"^ *\[\w+\.(?:cpp|h):\d+\] (.+)", re.MULTILINE)
 _NATIVE_PLACE = re.compile(r"\[(\w+\.(?:cpp|cc|h):\d+)]")
 
@@ -49,7 +51,7 @@ class Failure(BaseModel):
     message: str  # one line, without what the suite adds to it in a record's detail
     exception: str = ""  # its type
     origin: tuple[str, ...] = ()  # the files and lines where it was raised and logged
-    logged: str = ""  # the reason, if the message has only a code
+    logged: str = ""  # the reason, if the message has only a code, or says only that something failed
     call: int | None = None
     output: str = ""
     worst: str = ""
@@ -61,10 +63,13 @@ class Failure(BaseModel):
         return cls(stage=Stage.JUDGE, **{name: value for name, value in vars(fault).items() if name != "outside"})
 
     @classmethod
-    def raised(cls, stage: Stage, message: str, exception: str, raised_at: str, printed: str) -> Self:
+    def raised(cls, stage: Stage, message: str, exception: str, raised_at: str, printed: str, cause: str = "") -> Self:
+        """`cause` is the first of the errors that were logged just before."""
         logged_at = sorted(set(_NATIVE_PLACE.findall(printed))) if stage in (Stage.LOAD, Stage.RUN) else []
-        line = _NATIVE_LINE.search(printed) if _BARE_CODE.search(message) else None
-        origin, logged = tuple(filter(None, (raised_at, *logged_at))), line[1] if line else ""
+        origin, logged = tuple(filter(None, (raised_at, *logged_at))), ""
+        if (has_code := _BARE_CODE.search(message)) or _NO_REASON.fullmatch(message):
+            line = _NATIVE_LINE.search(printed) if has_code and not cause else None
+            logged = line[1] if line else _LOG_LABELS.sub("", cause)
         return cls(stage=stage, kind=Ending.RAISED, message=message, exception=exception, origin=origin, logged=logged)
 
     @property

@@ -15,17 +15,25 @@ _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 def render_junit(run: Run, records: Sequence[Record]) -> str:
     """An incomplete run gets an error of its own, since CI would take the missing cases for none."""
     cases: dict[str, list[Element]] = defaultdict(list)
+    limits: dict[str, str] = {}
     for record in records:
         suite = printable(str(record.setup)) + (" (emulated)" if is_emulated(run, record) else "")
         cases[suite].append(_case(record, suite))
+        if (info := run.backends.get(record.backend)) and info.limits:
+            limits[suite] = printable(info.limits_text)
     if not run.complete:
         cases["edge-cts"].append(_note("the run is complete", "error", " ".join(alerts(run))))
     for what, why in run.not_run.items():
         cases["edge-cts"].append(_note(what, "skipped", f"not run: {why}"))
-    root = Element("testsuites", {"name": "edge-cts"} | _counts([case for own in cases.values() for case in own]))
+    totals = _counts([case for own in cases.values() for case in own])
+    del totals["skipped"]  # JUnit's schema has it only on a suite
+    root = Element("testsuites", {"name": "edge-cts"} | totals)
     for name, own in sorted(cases.items()):
         about = {"name": name, "timestamp": f"{run.started:%Y-%m-%dT%H:%M:%S}", "time": "0"}
-        SubElement(root, "testsuite", about | _counts(own)).extend(own)
+        element = SubElement(root, "testsuite", about | _counts(own))
+        if name in limits:
+            SubElement(SubElement(element, "properties"), "property", name="declared limits", value=limits[name])
+        element.extend(own)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
@@ -37,7 +45,7 @@ def _case(record: Record, suite: str) -> Element:
     message = printable(f"{record.verdict}: {record.headline}")
     if record.verdict.failed:
         known = f"known defect {printable(record.known_defect)}: " if record.known_defect else ""
-        culprit = f"\nCulprit: {record.culprit}" if record.culprit else ""
+        culprit = f"\nCulprit: {record.culprit_text}" if record.culprit else ""
         failure = SubElement(case, "failure", type=record.verdict.value, message=known + message)
         failure.text = printable(record.explanation + culprit)
     elif record.verdict is not Verdict.PASS:

@@ -1,15 +1,23 @@
 """Which operator, pass or lowering a record is about, and the Core ATen overloads that it gives evidence on."""
 
+from collections import Counter
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from edge_cts.reports.records import Record
+from edge_cts.reports.records import Record, Verdict
 
 
 class Topic(NamedTuple):
     group: Literal["operator", "graph", "model", "pass", "lowering"]
     name: str
+
+
+class Overload(NamedTuple):
+    name: str
+    passed: int
+    failed: int
 
 
 def topic_of(record: Record) -> Topic:
@@ -18,7 +26,7 @@ def topic_of(record: Record) -> Topic:
     if record.is_check:
         named = path[1:] or path
         # As in passes/BACKEND/PASS/... and passes/const_prop/...
-        in_a_pipeline = named[0] in (record.backend, "edge", "transforms")
+        in_a_pipeline = named[0] in (record.backend, "edge", "to_executorch", "transforms")
         name = "/".join(named[: 2 if in_a_pipeline else 1])
         return Topic("pass" if record.kind == "pass" else "lowering", name)
     if record.of_model or record.kind == "latency":
@@ -46,6 +54,20 @@ def core_overloads(record: Record, topic: Topic) -> set[str]:
         return set()
     core = core_aten()
     return {core[op] for op in record.ops if op in core and _base_name(op) == topic.name}
+
+
+def coverage(records: Iterable[Record]) -> dict[str, list[Overload]]:
+    """Every Core ATen overload, as failed, passed, declined or absent. One failure outweighs any number of passes."""
+    seen = {name: Counter[Verdict]() for name in core_aten().values()}
+    for record in records:
+        for name in core_overloads(record, topic_of(record)):
+            seen[name][record.verdict] += 1
+    found: dict[str, list[Overload]] = {"failed": [], "passed": [], "declined": [], "absent": []}
+    for name, counts in seen.items():
+        passed, failed = counts[Verdict.PASS], sum(count for verdict, count in counts.items() if verdict.failed)
+        standing = "failed" if failed else "passed" if passed else "declined" if counts[Verdict.DECLINED] else "absent"
+        found[standing].append(Overload(name, passed, failed))
+    return found
 
 
 @cache

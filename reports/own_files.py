@@ -50,7 +50,7 @@ def _has_keys(*keys: str, in_first_line: bool = False) -> Callable[[Path], bool]
 _RECORD_KEYS = "id", "kind", "backend", "verdict"
 
 HTML = FileKind("an HTML report", _starts_with(r'\s*<!doctype html>.*<p class="provenance"><b>edge-cts</b>'))
-MARKDOWN = FileKind("a Markdown report", _starts_with(r"# edge-cts: can I ship\?\n"))
+MARKDOWN = FileKind("a Markdown report", _starts_with(r"# edge-cts: (can I ship\?|scoreboard)\n"))
 JUNIT = FileKind("a JUnit report", _starts_with(r'<\?xml [^>]*>\n<testsuites name="edge-cts" '))
 CSV = FileKind("a CSV report", _starts_with('"id","kind","backend","precision","target","implementation",'))
 JSON = FileKind("a JSON report", _starts_with(r'\{"format_version":\d+,"answers":\['))

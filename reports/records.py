@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from edge_cts.reference.judging.faults import FaultKind
 from edge_cts.reference.precision import PRECISIONS, Precision
+from edge_cts.reports.confirmations import Confirmation, LayerError, Remedy, Resemblance
 from edge_cts.reports.evaluations import Evaluation, Standing
 from edge_cts.reports.failures import Ending, Failure, Stage
 from edge_cts.reports.older_records import read_from_text
@@ -96,6 +97,10 @@ class Record(BaseModel):
     failure: Failure | None = _optional(None)  # set if, and only if, the verdict is one
     blame: Blame | None = None
     culprit: str | None = None
+    confirmation: Confirmation | None = _optional(None)  # of a pass, a builder or the partitioner as the culprit
+    remedies: list[Remedy] = _optional([])
+    resembles: list[Resemblance] = _optional([])
+    layers: list[LayerError] = _optional([])  # those that a diagnosis measured
     tags: list[str] = []
     metrics: dict[str, float] = {}
     command: str | None = None
@@ -104,10 +109,13 @@ class Record(BaseModel):
     worker: str = _optional("")  # xdist's, if it is on another machine
     flow: str = _optional("")  # how the program was made, if not by the adapter's own recipe
     left_out: str = _optional("")  # what of the user's model the verdict is not about
+    beyond_limits: list[str] = _optional([])  # the declared limits for which it was declined without a lowering
+    lifted_limits: list[str] = _optional([])  # those that its backend declares, if the run did not heed them
     evaluation: Evaluation | None = _optional(None)  # on the user's data
     # Of a timed record.
-    notes: list[str] = _optional([])  # why a figure is missing
+    notes: list[str] = _optional([])  # why a figure is missing, and how it was pinned
     noise: str = _optional("")  # why its times should not be relied on
+    cores: str = _optional("")  # such as "4-7", if it could not run on every core
     blocks: Blocks | None = _optional(None)
     profile: list[OperatorTime] = _optional([])
     stats: dict[str, dict[str, Any]] = _optional({})  # pytest-benchmark's, by who was timed
@@ -196,6 +204,11 @@ class Record(BaseModel):
     @property
     def headline(self) -> str:
         return self.detail.partition("\n")[0]
+
+    @property
+    def culprit_text(self) -> str:
+        """With whether it is confirmed, if it is of a kind that can be."""
+        return f"{self.culprit}, {self.confirmation.standing}" if self.confirmation else self.culprit or ""
 
     @property
     def explanation(self) -> str:

@@ -26,6 +26,8 @@ class BackendInfo(BaseModel):
     options: dict[str, str] = {}
     benchmark_options: dict[str, str] = {}
     allowances: list[str] = []
+    limits: list[str] = []
+    limits_lifted: bool = False  # the run did not heed them
     versions: dict[str, str] = {}
     emulated: bool = False
     emulation_note: str = ""
@@ -42,6 +44,14 @@ class BackendInfo(BaseModel):
     def precision_row(self, name: str) -> Precision:
         return precision_named(name, self.own_precisions)
 
+    @property
+    def lifted_limits(self) -> list[str]:
+        return self.limits if self.limits_lifted else []
+
+    @property
+    def limits_text(self) -> str:
+        return ", ".join(self.limits) + " (lifted for this run)" * self.limits_lifted
+
 
 class TargetInfo(BaseModel):
     """What a target says that it is."""
@@ -56,6 +66,7 @@ class TargetInfo(BaseModel):
     emulated: bool = False
     emulator: str = ""
     allowances: list[str] = []
+    provider: str = ""  # of a vendor's own target: its class and package
     runner: str = ""  # a digest of the files of --runner
 
 
@@ -119,6 +130,7 @@ class Run(BaseModel):
     not_run: dict[str, str] = {}  # a backend, or a pair that does not fit, and why
     record_count: int | None = None  # set when the run ends, so that lost lines show
     known_defects: dict[str, dict[str, str]] = {}  # by backend and cause, the summary of each that a record names
+    profile_versions: list[str] = []  # the profiles that define their cases as this run's catalogue did
     conditions: dict[str, Any] = {}  # what may differ between shards, but not after --resume
     sources: dict[str, str] = {}  # digests of what the user's models and cases are made from
     fuzz_progress: FuzzProgress | None = None
@@ -133,8 +145,13 @@ class Run(BaseModel):
 
     @property
     def merged_options(self) -> dict[Setup, list[Options]]:
-        """For merged runs, the options of each one that executed cases on a setup."""
+        """For merged runs, the options of each one that executed cases on a setup, or else of one that has it."""
         return self._merged_options
+
+    def options_of(self, record: Record) -> list[Options]:
+        """Of the runs that it may have come from."""
+        merged = self._merged_options
+        return merged.get(record.setup, [self.options]) if merged else [self.options]
 
 
 class UnreadableResults(Exception):

@@ -4,16 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from edge_cts.reports.models import Cells, cells, name_of
 from edge_cts.reports.records import Record, Verdict
 from edge_cts.reports.runs import Run
-from edge_cts.reports.summary import has_latency, is_emulated, is_model
+from edge_cts.reports.summary import has_own_latency, is_emulated, is_model
 
 
 @dataclass(frozen=True)
 class Choice:
     model: str
     headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Cells]
     advice: Sequence[str]  # a line for each target, since times on different machines decide nothing
 
 
@@ -34,41 +35,27 @@ def _choice(run: Run, model: str, records: Sequence[Record]) -> Choice:
         f"On {target}: " * (len(targets) > 1) + " ".join(_advice(run, [r for r in records if r.target == target]))
         for target in targets
     ]
-    rows = [_row(run, record) for record in records]
-    return Choice(model, ("on", "verdict", metric, "latency", "size", "memory"), rows, advice)
-
-
-def _row(run: Run, record: Record) -> Sequence[str]:
-    metrics, timed = record.metrics, _is_timed(run, record)
-    sqnr = f"SQNR {metrics['sqnr_db']:.1f} dB" if "sqnr_db" in metrics else "-"
-    untimed = "emulated" if is_emulated(run, record) else "-"
-    return (
-        _name(record),
-        record.verdict + ", in part" * bool(record.left_out),
-        record.evaluation.brief if record.evaluation else sqnr,
-        f"{metrics['latency_ms']:.4g} ms" + ", noisy" * record.noisy if timed else untimed,
-        _size(metrics["program_bytes"]) if "program_bytes" in metrics else "-",
-        _size(metrics["peak_memory_mb"] * 2**20) if timed and "peak_memory_mb" in metrics else "-",
-    )
+    headings = [metric if name == "accuracy" else name for name in Cells._fields]
+    return Choice(model, headings, [cells(run, record) for record in records], advice)
 
 
 def _advice(run: Run, records: Sequence[Record]) -> Iterator[str]:
     passed = [record for record in records if record.verdict is Verdict.PASS]
     good = [record for record in passed if _is_good_enough(record)]
-    timed = sorted((each for each in good if _is_timed(run, each)), key=lambda each: each.metrics["latency_ms"])
+    timed = sorted((each for each in good if has_own_latency(run, each)), key=lambda each: each.metrics["latency_ms"])
     stated = any(each.evaluation and each.evaluation.max_loss is not None for each in records)
     quality = "meets the requirement" if stated else "is right"
     if not timed:
         yield f"None can be named: none that {quality} was timed on real kernels." if passed else "None passed."
     else:
-        yield f"Ship {_name(timed[0])}: the fastest that {quality}."
+        yield f"Ship {name_of(timed[0])}: the fastest that {quality}."
         if len(timed) > 1 and not _is_clearly_faster(*timed[:2]):
-            yield f"These times do not tell it from {_name(timed[1])}."
+            yield f"These times do not tell it from {name_of(timed[1])}."
         if timed[0].left_out:
             yield f"Not judged: {timed[0].left_out}."
-    if emulated := [_name(each) for each in good if is_emulated(run, each)]:
+    if emulated := [name_of(each) for each in good if is_emulated(run, each)]:
         yield f"Emulated, so not ranked: {', '.join(emulated)}."
-    if unknown := [_name(each) for each in passed if not _is_good_enough(each)]:
+    if unknown := [name_of(each) for each in passed if not _is_good_enough(each)]:
         yield f"Quantized, so not ranked without data and --max-loss: {', '.join(unknown)}."
 
 
@@ -77,20 +64,6 @@ def _is_good_enough(record: Record) -> bool:
     return record.meets_requirement or record.arrived_quantized or not record.is_quantized
 
 
-def _is_timed(run: Run, record: Record) -> bool:
-    """The time of stand-in kernels is a time, but not the backend's."""
-    return has_latency(run, record) and not is_emulated(run, record)
-
-
 def _is_clearly_faster(first: Record, second: Record) -> bool:
     high, low = first.metrics.get("latency_high_ms"), second.metrics.get("latency_low_ms")
     return high is not None and low is not None and high < low
-
-
-def _name(record: Record) -> str:
-    words = record.backend, record.precision, record.target != "host" and record.target
-    return " ".join(word for word in words if word) + f", {record.threads} threads" * (record.threads > 1)
-
-
-def _size(size: float) -> str:
-    return f"{size / 2**20:,.1f} MB" if size >= 2**20 else f"{size / 2**10:,.1f} kB"

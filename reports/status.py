@@ -33,6 +33,7 @@ def gaps(run: Run, records: Sequence[Record]) -> list[str]:
 def unjudged_models(run: Run, records: Sequence[Record]) -> list[str]:
     found = [
         f"{record.id} is {record.verdict} on {record.variant}"
+        + f", as it is beyond the declared limit {' and '.join(record.beyond_limits)}" * bool(record.beyond_limits)
         for record in records
         if record.verdict in (Verdict.INVALID, Verdict.DECLINED) and is_model(run, record)
     ]

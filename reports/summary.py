@@ -5,10 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC
 
+from edge_cts.reference.tried_versions import untried
 from edge_cts.reports.records import Record, Setup, Verdict
 from edge_cts.reports.runs import Run
+from edge_cts.reports.timings import CONFIDENCE
 
 ACCURACY_HEADINGS = "model", "on", "score, with its 95% interval", "loss"
+STAND_IN = "On stand-in kernels, not the backend's"
 _SQNR = "SQNR against float {:.1f} dB"
 _MODELS_SHOWN = 10
 
@@ -47,9 +50,7 @@ def is_emulated(run: Run, record: Record) -> bool:
 def is_model(run: Run, record: Record) -> bool:
     """A whole model that was asked about. A random graph of `fuzz` has the tag too, but no command unless it fails."""
     tagged = record.of_model and record.command is not None
-    given = record.kind == "execution" and all(
-        options.get("models") for options in run.merged_options.get(record.setup, [run.options])
-    )
+    given = record.kind == "execution" and all(options.get("models") for options in run.options_of(record))
     return (tagged or given) and not record.is_baseline
 
 
@@ -90,6 +91,11 @@ def has_latency(run: Run, record: Record) -> bool:
     return not (target and target.emulated) and (not record.emulated or bool(backend and backend.native_kernels))
 
 
+def has_own_latency(run: Run, record: Record) -> bool:
+    """The time of stand-in kernels is a time, but not the backend's."""
+    return has_latency(run, record) and not is_emulated(run, record)
+
+
 def alerts(run: Run) -> list[str]:
     """Why records are missing."""
     incomplete = "The run is incomplete: it was stopped before its last case, or a shard or records are missing."
@@ -97,15 +103,22 @@ def alerts(run: Run) -> list[str]:
 
 
 def conditions(run: Run) -> list[str]:
-    """What is emulated, what is allowed, and what was not run."""
+    """What is emulated, allowed or limited, and what was not run."""
     notes = []
     for name, info in run.backends.items():
         notes += [f"{name} is emulated: {info.emulation_note}"] if info.emulated else []
         notes += [f"{name} is allowed: {', '.join(info.allowances)}"] if info.allowances else []
+        notes += [f"{name} declares the limits: {info.limits_text}"] if info.limits else []
     for name, target in run.targets.items():
+        notes += [f"{name} is not one of our targets; {target.provider} provides it"] if target.provider else []
         notes += [f"{name} is emulated" + (f" by {target.emulator}" if target.emulator else "")] * target.emulated
         notes += [f"{name} is allowed: {', '.join(target.allowances)}"] if target.allowances else []
-    return notes + [f"Not run: {what}: {why}" for what, why in run.not_run.items()]
+    return notes + untested(run)
+
+
+def untested(run: Run) -> list[str]:
+    """What the run left out, and versions that the suite has not been tried on."""
+    return [f"Not run: {what}: {why}" for what, why in run.not_run.items()] + untried(run.versions)
 
 
 def caveats(run: Run) -> list[str]:
@@ -124,15 +137,17 @@ def latency_text(record: Record) -> str:
         return ""
     text = f"{metrics['latency_ms']:.4g} ms"
     if {"latency_low_ms", "latency_high_ms"} <= metrics.keys():
-        text += f" ({metrics['latency_low_ms']:.4g} to {metrics['latency_high_ms']:.4g})"
+        text += f" ({CONFIDENCE:.0%} interval {metrics['latency_low_ms']:.4g} to {metrics['latency_high_ms']:.4g})"
     text += f" against eager's {metrics['eager_ms']:.4g} ms" if "eager_ms" in metrics else ""
     notes = _filled({"speedup": "{:.2g}x its speed", "threads": "threads: {:.0f}"}, metrics)
-    notes += ["noisy"] if record.noisy else []
     notes += ["on stand-in kernels, not the backend's own"] if record.emulated else []
     text += f" ({', '.join(notes)})" if notes else ""
-    return ", ".join(
-        [text, *_filled({"first_token_ms": "first token {:.0f} ms", "tokens_per_s": "{:.3g} tokens/s"}, metrics)]
-    )
+    generation = _filled({"first_token_ms": "first token {:.0f} ms", "tokens_per_s": "{:.3g} tokens/s"}, metrics)
+    return "; ".join(filter(None, (", ".join([text, *generation]), noise_text(record))))
+
+
+def noise_text(record: Record) -> str:
+    return f"noisy: {record.noise}" if record.noise else "noisy" * record.noisy
 
 
 def cost_text(record: Record) -> str:

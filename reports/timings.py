@@ -4,6 +4,8 @@ from typing import Self
 
 from pydantic import BaseModel, PositiveFloat, model_validator
 
+CONFIDENCE = 0.95  # of every interval among the metrics
+
 
 class Blocks(BaseModel):
     """A record's `blocks`: one entry for each fresh process that timed the program."""

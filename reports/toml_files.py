@@ -3,11 +3,12 @@
 import difflib
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, StringConstraints, ValidationError
 
 SIZE_LIMIT = 8 * 2**20
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -33,6 +34,31 @@ _SYNTAX_ADVICE = {
     r"=\s*\d+[-/.]\d+[-/.]\d+\s*(#|$)": 'write a date as 2030-12-31, and a version in quotes as "1.2.3"',
     r"=\s*\[?\s*[^\s\"'\[{]": "put text in quotes",
 }
+# A key of four parts or more. No file of ours has one, and tomllib's memory grows with the square of their number.
+_DEEP_KEY = re.compile(
+    rb"""(?mx) ^ (?:\xef\xbb\xbf)? [\ \t\[]*+
+    (?: (?: [\w-]++ | "(?:[^"\\\n]|\\.)*+" | '[^'\n]*+' ) [\ \t]*+ (?: \.[\ \t]*+ | (?=[=\]]) ) ){4,}+ [=\]]"""
+)
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{repeated[0]} is listed twice; keep one")
+    return names
+
+
+def matching(pattern: str, wanted: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"must be {wanted}, not {text[:_SHOWN_LENGTH]!r}")
+        return text
+
+    return AfterValidator(check)
+
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Names = Annotated[tuple[Text, ...], AfterValidator(_distinct)]
+LowerNames = Annotated[tuple[Annotated[Text, AfterValidator(str.lower)], ...], AfterValidator(_distinct)]
 
 
 class BadFile(Exception):
@@ -48,6 +74,14 @@ def read_bytes(path: Path) -> bytes:
     if len(content) > SIZE_LIMIT:
         raise BadFile(f"{path}: the file may not exceed {SIZE_LIMIT // 2**20} MB")
     return content
+
+
+def refuse_if_costly(name: object, content: bytes, size_limit: int) -> None:
+    """For a file that may come in someone else's certificate."""
+    if len(content) > size_limit:
+        raise BadFile(f"{name} is too large: the limit is {size_limit // 1024} KB")
+    if deep := _DEEP_KEY.search(content):
+        raise BadFile(f"{name}: unknown key {deep[0][:40].decode(errors='replace').strip()}")
 
 
 def parse(name: object, content: bytes, model: type[_Model], newest_format: int) -> _Model:

@@ -1,5 +1,6 @@
 """What a certificate holds, and what it states."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,16 +8,20 @@ from functools import cached_property
 
 from pydantic import AwareDatetime, BaseModel
 
-from edge_cts.reports.certification.manifest import Manifest
+from edge_cts.reports.certification.manifest import MOST_OWN_PROFILES, Manifest
 from edge_cts.reports.certification.outcome import Outcome, Result, assess
 from edge_cts.reports.certification.profile import Profile
 from edge_cts.reports.records import Record
 from edge_cts.reports.runs import RECORDS_FILE, REPORT_FILE, RUN_FILE, Run
 
-FORMAT_VERSION = 1
+# The first has no limits and nothing of a vendor's own. It is still written where it will do, for older readers.
+FIRST_FORMAT, FORMAT_VERSION = 1, 2
 STATEMENT_FILE, MANIFEST_FILE, FACE_FILE = "certificate.json", "manifest.toml", "certificate.html"
 LATENCY_FILE, LOG_FILE = "latency.jsonl", "run.log"
 MEMBERS = STATEMENT_FILE, FACE_FILE, MANIFEST_FILE, RUN_FILE, RECORDS_FILE, LATENCY_FILE, LOG_FILE, REPORT_FILE
+PROFILE_FILES = tuple(f"profile-{number}.toml" for number in range(1, MOST_OWN_PROFILES + 1))
+# By its name alone, so that no run.json can make another pass for one.
+_OUR_TARGET = re.compile(r"host|native(\?.*)?|qemu-(aarch64|x86_64):.+|(ssh|adb)://.*")
 
 
 class StatedOutcome(BaseModel):
@@ -36,6 +41,9 @@ class Statement(BaseModel):
     product: str
     backend: str
     profiles: dict[str, str]  # the digest of each, by a label such as vision@1
+    limits: list[str] = []
+    own_profiles: list[str] = []  # those that are the vendor's, and not ours
+    own_targets: list[str] = []
     outcomes: list[StatedOutcome]
 
 
@@ -59,6 +67,19 @@ class Certificate:
         return max((result.outcome for result in self.results), key=list(Outcome).index)
 
     @property
+    def limits(self) -> list[str]:
+        """Those that the backend declares."""
+        return self.run.backends[self.manifest.backend].limits
+
+    @property
+    def own_profiles(self) -> list[Profile]:
+        return [profile for profile in self.profiles if profile.is_own]
+
+    @property
+    def own_targets(self) -> list[str]:
+        return [name for name in self.manifest.targets if not _OUR_TARGET.fullmatch(name)]
+
+    @property
     def unused_waivers(self) -> list[int]:
         used = {number for result in self.results for finding in result.findings for number in finding.waivers}
         return [number for number in range(1, len(self.manifest.waiver) + 1) if number not in used]
@@ -74,11 +95,15 @@ class Certificate:
 
     def statement(self) -> Statement:
         return Statement(
+            format_version=FORMAT_VERSION if self.limits or self.own_profiles or self.own_targets else FIRST_FORMAT,
             issued=self.issued,
             vendor=self.manifest.vendor,
             product=self.manifest.product,
             backend=self.manifest.backend,
             profiles={profile.label: profile.digest for profile in self.profiles},
+            limits=self.limits,
+            own_profiles=[profile.label for profile in self.own_profiles],
+            own_targets=self.own_targets,
             outcomes=[
                 StatedOutcome(
                     profile=result.profile.label,

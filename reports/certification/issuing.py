@@ -71,6 +71,7 @@ def issue(
     members = {
         files.STATEMENT_FILE: certificate.statement().model_dump_json(indent=1).encode() + b"\n",
         files.MANIFEST_FILE: content,
+        **{name: each.file for name, each in zip(files.PROFILE_FILES, certificate.own_profiles, strict=False)},
         RUN_FILE: certificate.run.model_dump_json(indent=1).encode() + b"\n",
         RECORDS_FILE: _lines(certificate.records),
         files.LATENCY_FILE: _lines(certificate.latency),
@@ -88,7 +89,9 @@ def _as_run(manifest: Manifest, profiles: Sequence[Profile], run: Run) -> list[P
     """A name without a version means the one that was the newest when the run was made."""
     ran = {label.partition("@")[0]: label for label in released() if label in run.options.get("profiles", ())}
     return [
-        load_profile(ran[profile.name]) if "@" not in claimed and profile.name in ran else profile
+        load_profile(ran[profile.name])
+        if "@" not in claimed and profile.name in ran
+        else profile.defined_by(run.sources)
         for claimed, profile in zip(manifest.profiles, profiles, strict=True)
     ]
 
@@ -117,7 +120,8 @@ def _joined(shards: Sequence[tuple[Path, Run]], options: Options) -> Run:
 
 def _conditions(run: Run) -> dict[str, Any]:
     """What must be the same in every shard."""
-    conditions = run.model_dump(mode="json", include={"suite_version", "seed", "versions", "backends", "targets"})
+    compared = {"suite_version", "seed", "versions", "backends", "targets", "sources"}
+    conditions = run.model_dump(mode="json", include=compared)
     conditions |= {name: value for name, value in run.options.items() if name != "shard"}
     return conditions | {"number of shards": int(str(run.options["shard"]).partition("/")[2])}
 

@@ -16,7 +16,7 @@ _KILOBYTES = {
     SIGNATURE: 64,
 }
 _LONGEST_RECORD = 256 * 1024
-_LONGEST_ALLOWANCES = 256  # characters: the face repeats them for each profile, target and precision
+_LONGEST_LIST = 256  # characters: the face repeats them for each profile, target and precision
 
 
 def oversized(members: Mapping[str, bytes]) -> Iterator[str]:
@@ -36,7 +36,9 @@ def oversized(members: Mapping[str, bytes]) -> Iterator[str]:
             yield f"{name} is too large: the limit is {_LONGEST_RECORD // 1024} KB for a record"
 
 
-def overlong_allowances(run: Run) -> Iterator[str]:
-    declared = [info.allowances for info in run.backends.values()] + [info.allowances for info in run.targets.values()]
-    if any(len(", ".join(allowances)) > _LONGEST_ALLOWANCES for allowances in declared):
-        yield f"{RUN_FILE} is too large: the limit is {_LONGEST_ALLOWANCES} characters for a list of allowances"
+def overlong_declarations(run: Run) -> Iterator[str]:
+    allowances = [info.allowances for info in run.backends.values()]
+    allowances += [info.allowances for info in run.targets.values()]
+    for kind, lists in (("allowances", allowances), ("limits", [info.limits for info in run.backends.values()])):
+        if any(len(", ".join(each)) > _LONGEST_LIST for each in lists):
+            yield f"{RUN_FILE} is too large: the limit is {_LONGEST_LIST} characters for a list of {kind}"

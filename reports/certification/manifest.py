@@ -1,39 +1,25 @@
 """What a vendor claims: the manifest, and its waivers. docs/certification.md describes each key."""
 
 import fnmatch
+import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import tomli_w
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reports import toml_files
+from edge_cts.reports.certification.own_profile import names_a_file, parse_own_profile
 from edge_cts.reports.certification.profile import Profile, load_profile, released
+from edge_cts.reports.toml_files import LowerNames, Names, Text
 
 FORMAT_VERSION = 1
-MOST_WAIVERS, MOST_TARGETS, SIZE_LIMIT = 1000, 64, 256 * 1024
-# A key of four parts or more. No manifest has one, and tomllib's memory grows with the square of their number.
-_DEEP_KEY = re.compile(
-    rb"""(?mx) ^ (?:\xef\xbb\xbf)? [\ \t\[]*+
-    (?: (?: [\w-]++ | "(?:[^"\\\n]|\\.)*+" | '[^'\n]*+' ) [\ \t]*+ (?: \.[\ \t]*+ | (?=[=\]]) ) ){4,}+ [=\]]"""
-)
-
-
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"{repeated[0]} is listed twice; keep one")
-    return names
-
-
-def _precision(name: str) -> str:
-    if name.lower() not in PRECISIONS:
-        raise ValueError(f"unknown precision {name!r}; {toml_files.suggestion(name, PRECISIONS)}")
-    return name.lower()
+MOST_WAIVERS, MOST_TARGETS, MOST_OWN_PROFILES, SIZE_LIMIT = 1000, 64, 8, 256 * 1024
 
 
 def _web_address(link: str) -> str:
@@ -42,9 +28,6 @@ def _web_address(link: str) -> str:
     return link
 
 
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Names = Annotated[tuple[Text, ...], AfterValidator(_distinct)]
-Precisions = Annotated[tuple[Annotated[Text, AfterValidator(_precision)], ...], AfterValidator(_distinct)]
 Excusable = Literal["wrong-result", "lowering-error", "load-error", "run-error", "crash", "timeout", "declined"]
 
 
@@ -56,7 +39,7 @@ class Waiver(BaseModel):
     reason: Annotated[Text, Field(examples=['"The builder ignores an argument."'])]
     link: Annotated[Text, AfterValidator(_web_address), Field(examples=['"https://example.com/issues/1"'])]
     expires: Annotated[date, Field(examples=["2030-12-31"])]  # the last day on which it holds, in UTC
-    precisions: Precisions = ()
+    precisions: LowerNames = ()
     targets: Names = ()
 
     def excuses(self, case_id: str, verdict: str, precision: str | None, target: str) -> bool:
@@ -76,7 +59,7 @@ class Manifest(BaseModel):
     product: Annotated[Text, Field(examples=['"Acme NPU SDK 2.1"'])]
     backend: Annotated[Text, Field(examples=['"acme"'])]
     targets: Annotated[Names, Field(min_length=1, max_length=MOST_TARGETS, examples=['["host"]'])]
-    precisions: Annotated[Precisions, Field(min_length=1, examples=['["fp32"]'])]
+    precisions: Annotated[LowerNames, Field(min_length=1, max_length=64, examples=['["fp32"]'])]
     profiles: Annotated[Names, Field(min_length=1, examples=['["vision"]'])]
     backend_options: dict[str, str] = {}
     waiver: Annotated[tuple[Waiver, ...], Field(max_length=MOST_WAIVERS)] = ()
@@ -92,8 +75,23 @@ class Manifest(BaseModel):
             if waiver.expires < day
         ]
 
+    @property
+    def own_profiles(self) -> list[str]:
+        """The files among its profiles."""
+        return list(filter(names_a_file, self.profiles))
+
+    def check_precisions(self, known: Collection[str]) -> None:
+        """Raises ValueError."""
+        of_waivers = {f"waiver {number} precisions": each.precisions for number, each in enumerate(self.waiver, 1)}
+        for key, names in ({"precisions": self.precisions} | of_waivers).items():
+            for number, name in enumerate(names, 1):
+                if name not in known:
+                    advice = f"{toml_files.suggestion(name, known)} (one of your own needs a profile of your own)"
+                    raise ValueError(f"{key} {number}: unknown precision {name[:80]!r}; {advice}")
+
     def check_claims(self, profiles: Sequence[Profile]) -> None:
         """Raises ValueError for a claim that no case would put to the test."""
+        self.check_precisions([*PRECISIONS, *(each.name for profile in profiles for each in profile.own_precisions)])
         for name, count in Counter(profile.name for profile in profiles).items():
             if count > 1:
                 raise ValueError(f"profiles: {name} is listed twice; keep one")
@@ -101,6 +99,8 @@ class Manifest(BaseModel):
             if not profile.covered(self.precisions):
                 covered = ", ".join(profile.allowances)
                 raise ValueError(f"precisions: {profile.name} needs one of {covered}; add one, or drop that profile")
+            if others := [target for target in self.targets if not profile.is_for(target)]:
+                raise ValueError(f"targets: {profile.name} is only for {', '.join(profile.targets)}, not {others[0]}")
         for precision in self.precisions:
             if not any(precision in profile.allowances for profile in profiles):
                 fitting = dict.fromkeys(p.name for p in map(load_profile, released()) if precision in p.allowances)
@@ -115,11 +115,11 @@ def spelt_as(backend: str, known: Iterable[str]) -> str:
 
 
 def parse_manifest(name: object, content: bytes) -> Manifest:
-    if len(content) > SIZE_LIMIT:
-        raise toml_files.BadFile(f"{name} is too large: the limit is {SIZE_LIMIT // 1024} KB")
-    if deep := _DEEP_KEY.search(content):
-        raise toml_files.BadFile(f"{name}: unknown key {deep[0][:40].decode(errors='replace').strip()}")
-    return toml_files.parse(name, content, Manifest, FORMAT_VERSION)
+    toml_files.refuse_if_costly(name, content, SIZE_LIMIT)
+    manifest = toml_files.parse(name, content, Manifest, FORMAT_VERSION)
+    if len(manifest.own_profiles) > MOST_OWN_PROFILES:
+        raise toml_files.BadFile(f"{name}: profiles: at most {MOST_OWN_PROFILES} may be files of your own")
+    return manifest
 
 
 def read_claim(path: Path, today: date) -> tuple[bytes, Manifest, list[Profile]]:
@@ -127,7 +127,7 @@ def read_claim(path: Path, today: date) -> tuple[bytes, Manifest, list[Profile]]
     content = toml_files.read_bytes(path)
     manifest = parse_manifest(path, content)
     try:
-        profiles = [load_profile(name) for name in manifest.profiles]
+        profiles = [_claimed_profile(name, path.parent) for name in manifest.profiles]
     except ValueError as error:
         raise toml_files.BadFile(f"{path}: profiles: {error}") from error
     try:
@@ -139,11 +139,22 @@ def read_claim(path: Path, today: date) -> tuple[bytes, Manifest, list[Profile]]
     return content, manifest, profiles
 
 
-def starter_manifest(backend: str, precisions: Sequence[str], options: dict[str, str]) -> str:
+def _claimed_profile(claimed: str, folder: Path) -> Profile:
+    if names_a_file(claimed):
+        path = folder / os.path.expanduser(claimed)  # noqa: PTH111
+        return parse_own_profile(path, toml_files.read_bytes(path))
+    if "/" in claimed:
+        raise ValueError(f'claim a profile of your own by its file, such as "camera.toml", not as {claimed!r}')
+    return load_profile(claimed)
+
+
+def starter_manifest(
+    backend: str, precisions: Sequence[str], options: dict[str, str], limits: Sequence[str] = ()
+) -> str:
     """It claims `vision` on the host or, for a backend that has no float precision, `quantized`."""
     newest = {profile.name: profile for profile in map(load_profile, released())}
     claimed = newest["vision" if newest["vision"].covered(precisions) else "quantized"]
-    choices = "".join(f"#   {p.name:<15} {p.summary} ({', '.join(p.allowances)})\n" for p in newest.values())
+    choices = "".join(_choice(profile, limits) for profile in newest.values())
     return f"""\
 # Certify with: edge-cts certify THIS_FILE --output certificate.zip
 format = {FORMAT_VERSION}
@@ -157,9 +168,9 @@ vendor = "Unnamed vendor"
 targets = ["host"]
 
 # The backend has {", ".join(precisions)}. Each profile is run at those listed here that it covers.
-precisions = ["{claimed.covered(precisions)[0]}"]
+precisions = ["{(claimed.covered(precisions) or precisions)[0]}"]
 
-# A name means its newest version, and "vision@1" that version.
+# A name means its newest version, and "vision@1" that version. "camera.toml" is a profile of your own.
 {choices}profiles = ["{claimed.name}"]
 
 # As for --backend-option.
@@ -174,6 +185,12 @@ precisions = ["{claimed.covered(precisions)[0]}"]
 # link = "https://example.com/issues/1"
 # expires = {date.today().year + 1}-12-31
 """
+
+
+def _choice(profile: Profile, limits: Sequence[str]) -> str:
+    barred = ", ".join(limit for limit in limits if limit not in profile.limits)
+    barred = barred and f"; does not permit {barred}"
+    return f"#   {profile.name:<15} {profile.summary} ({', '.join(profile.allowances)}{barred})\n"
 
 
 def _line(key: str, value: str) -> str:

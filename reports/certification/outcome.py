@@ -55,6 +55,7 @@ class Result:
     allowances: list[str]
     passed: int
     declined: int  # where the profile permits it
+    excused: list[Record]  # those of the declined that must pass but for a limit
     findings: list[Finding]
     objections: list[str]  # what no waiver can excuse
     note: str
@@ -128,7 +129,34 @@ def record_problems(manifest: Manifest, profiles: Sequence[Profile], run: Run, r
     problems += listing("duplicated case", [slot for slot, count in found.items() if count > 1])
     problems += listing("foreign case", foreign)
     problems += listing("lowering taken from the cache", [slot_of(record) for record in records if record.cached])
-    return problems + false_passes(records)
+    undefined = [slot for slot, requirement in required.items() if not requirement.definition]
+    problems += listing("case whose definition the run does not give", undefined)
+    problems += precision_problems(manifest, profiles, info, records)
+    return problems + _limit_problems(info, records) + false_passes(records)
+
+
+def precision_problems(
+    manifest: Manifest, profiles: Sequence[Profile], info: BackendInfo, records: Sequence[Record] = ()
+) -> list[str]:
+    """A precision of the vendor's own must be the same in its profile, its adapter and its records."""
+    problems = []
+    for profile in profiles:
+        for row in (each.row for each in profile.own_precisions if each.name in manifest.precisions):
+            found = [next((each for each in info.own_precisions if each.name == row.name), None)]
+            found += [record.own_precision for record in records if record.precision == row.name]
+            if others := [each for each in found if each != row]:
+                problems.append(f"{profile.label} defines {row}, and the backend has {others[0] or 'no such row'}")
+    return problems
+
+
+def _limit_problems(info: BackendInfo, records: Sequence[Record]) -> list[str]:
+    if info.limits_lifted or any(record.lifted_limits for record in records):
+        return ["the run was made with --lift-limits"]
+    beyond = [record for record in records if record.beyond_limits]
+    undeclared = [slot_of(record) for record in beyond if not set(record.beyond_limits) <= set(info.limits)]
+    judged = [slot_of(record) for record in beyond if record.verdict is not Verdict.DECLINED]
+    problems = listing("case beyond a limit that the backend does not declare", undeclared)
+    return problems + listing("case that is beyond a limit, and yet not declined", judged)
 
 
 def false_passes(records: Iterable[Record]) -> list[str]:
@@ -157,28 +185,43 @@ def _result(
 ) -> Result:
     info, device = run.backends[manifest.backend], run.targets[target]
     records, numbered = [record for _, record in cases], list(enumerate(manifest.waiver, 1))
-    findings, verdicts = [], Counter[Verdict]()
+    findings, excused, verdicts = [], [], Counter[Verdict]()
     for requirement, record in cases:
         verdict, why = standing(record, info)
-        if verdict is Verdict.PASS or (verdict is Verdict.DECLINED and requirement.may_decline):
+        if satisfies(record, info, requirement):
             verdicts[verdict] += 1
+            excused += [record] if record.beyond_limits and not requirement.may_decline else []
         else:
             waivers = [n for n, waiver in numbered if waiver.excuses(requirement.id, verdict, record.precision, target)]
             findings.append(Finding(record, verdict, why, tuple(waivers)))
 
     precisions, allowances = profile.covered(manifest.precisions), sorted({*info.allowances, *device.allowances})
+    with_a_pass = {record.precision for record in records if standing(record, info)[0] is Verdict.PASS}
     objections = [
         f"{profile.name} does not permit the allowance {allowance} at {precision}"
         for precision in precisions
         for allowance in allowances
         if allowance not in profile.allowances[precision]
     ]
+    objections += [
+        f"{profile.name} does not permit the limit {each}" for each in info.limits if each not in profile.limits
+    ]
+    objections += [f"no case passed at {each}" for each in precisions if each not in with_a_pass]
     objections += _over_the_cap(profile, records, findings)
     emulated = device.emulated or any(record.emulated and record.kind == "execution" for record in records)
     unobserved = any(group.implementation for group in profile.groups) and not any(r.implementation for r in records)
     note = "Its passes are judged by their results alone: the profile looks inside none of them." if unobserved else ""
     passed, declined = verdicts[Verdict.PASS], verdicts[Verdict.DECLINED]
-    return Result(profile, target, precisions, emulated, allowances, passed, declined, findings, objections, note)
+    return Result(
+        profile, target, precisions, emulated, allowances, passed, declined, excused, findings, objections, note
+    )
+
+
+def satisfies(record: Record, info: BackendInfo, requirement: Requirement) -> bool:
+    """The profile says which of its cases a limit excuses. A record's own word is not enough."""
+    verdict, _ = standing(record, info)
+    may_decline = requirement.may_decline or not requirement.excused_by.isdisjoint(record.beyond_limits)
+    return verdict is Verdict.PASS or (verdict is Verdict.DECLINED and may_decline)
 
 
 def standing(record: Record, info: BackendInfo) -> tuple[Verdict, str]:
@@ -191,12 +234,15 @@ def standing(record: Record, info: BackendInfo) -> tuple[Verdict, str]:
 
 
 def _over_the_cap(profile: Profile, records: Sequence[Record], findings: Sequence[Finding]) -> list[str]:
-    """Each precision counts alone, and so do the checks, so that what is healthy does not pay for the rest."""
+    """Each precision counts alone, and so do the checks, so that what is healthy does not pay for the rest.
+
+    Nor does a case that a limit kept from being tried.
+    """
 
     def part(record: Record) -> str:
         return "checks of passes" if record.implementation else f"cases at {record.precision}"
 
-    totals, waived = Counter(map(part, records)), Counter[str]()
+    totals, waived = Counter(part(record) for record in records if not record.beyond_limits), Counter[str]()
     for finding in findings:
         waived[part(finding.record)] += bool(finding.waivers)
     cap = profile.waiver_cap_percent

@@ -10,9 +10,10 @@ from pydantic import BaseModel, FiniteFloat, ValidationError
 from edge_cts.reports.certification import certificate as files
 from edge_cts.reports.certification.archive import CHECKSUMS, SIGNATURE, Archive, Unsound
 from edge_cts.reports.certification.certificate import FORMAT_VERSION, Certificate, Statement
-from edge_cts.reports.certification.limits import overlong_allowances, oversized
+from edge_cts.reports.certification.limits import MOST_RECORDS, overlong_declarations, oversized
 from edge_cts.reports.certification.manifest import Manifest, parse_manifest
 from edge_cts.reports.certification.outcome import false_passes, listing, record_problems
+from edge_cts.reports.certification.own_profile import parse_own_profile
 from edge_cts.reports.certification.profile import Profile, UnknownProfile, load_profile
 from edge_cts.reports.certification.signature import signer_of
 from edge_cts.reports.records import Record
@@ -22,6 +23,7 @@ from edge_cts.reports.toml_files import BadFile
 _Model = TypeVar("_Model", bound=BaseModel)
 _CLOCK_SKEW = timedelta(minutes=15)
 _MEMBERS = {*files.MEMBERS, CHECKSUMS}
+_OPTIONAL = {SIGNATURE, *files.PROFILE_FILES}
 
 
 class NewerFormat(Exception):
@@ -47,13 +49,14 @@ def verify(archive: Archive, trusted_keys: Sequence[str] | None = None) -> Certi
     signer = _signer(members, trusted_keys)
     statement = _parsed(Statement, members[files.STATEMENT_FILE], files.STATEMENT_FILE)
     run = _parsed(Run, members[RUN_FILE], RUN_FILE)
-    if problems := list(overlong_allowances(run)):
+    if problems := list(overlong_declarations(run)):
         raise Unsound(*problems)
     try:
         manifest = parse_manifest(files.MANIFEST_FILE, members[files.MANIFEST_FILE]).among(run.backends)
     except BadFile as error:
         raise Unsound(str(error)) from error
-    profiles = _profiles(manifest, statement)
+    own = _own_profiles(manifest, members)
+    profiles = [profile.defined_by(run.sources) for profile in _profiles(manifest, statement, own)]
     records, latency = list(_records(members, RECORDS_FILE)), list(_records(members, files.LATENCY_FILE))
 
     problems = record_problems(manifest, profiles, run, records) + _latency_problems(manifest, latency)
@@ -77,7 +80,7 @@ def _check_members(members: Mapping[str, bytes]) -> None:
         if version > FORMAT_VERSION:
             raise NewerFormat(f"it has format {version}, and this edge-cts reads up to {FORMAT_VERSION}; upgrade")
     problems = [f"the member {name} is missing" for name in sorted(_MEMBERS - members.keys())]
-    problems += [f"the member {name} does not belong" for name in sorted(members.keys() - _MEMBERS - {SIGNATURE})]
+    problems += [f"the member {name} does not belong" for name in sorted(members.keys() - _MEMBERS - _OPTIONAL)]
     if problems:
         raise Unsound(*problems)
 
@@ -92,11 +95,27 @@ def _signer(members: Mapping[str, bytes], trusted_keys: Sequence[str] | None) ->
     return signer
 
 
-def _profiles(manifest: Manifest, statement: Statement) -> list[Profile]:
+def _own_profiles(manifest: Manifest, members: Mapping[str, bytes]) -> dict[str, Profile]:
+    """By the manifest's name for each. The file of that name is never opened."""
+    names = dict(zip(files.PROFILE_FILES, manifest.own_profiles, strict=False))
+    for name in files.PROFILE_FILES:
+        if (name in names) != (name in members):
+            raise Unsound(f"the member {name} {'is missing' if name in names else 'does not belong'}")
+    try:
+        own = {claimed: parse_own_profile(name, members[name]) for name, claimed in names.items()}
+    except BadFile as error:
+        raise Unsound(str(error)) from error
+    for profile in own.values():
+        if sum(1 for _ in profile.requirements("", manifest.precisions)) * len(manifest.targets) > MOST_RECORDS:
+            raise Unsound(f"the claim of {profile.label} is too large: the limit is {MOST_RECORDS:,} records")
+    return own
+
+
+def _profiles(manifest: Manifest, statement: Statement, own: Mapping[str, Profile]) -> list[Profile]:
     """A manifest's `vision` means the version that was the newest then, which the statement names."""
     stated = {label.partition("@")[0]: label for label in statement.profiles}
     try:
-        profiles = [load_profile(stated.get(claimed, claimed)) for claimed in manifest.profiles]
+        profiles = [own.get(claimed) or load_profile(stated.get(claimed, claimed)) for claimed in manifest.profiles]
         manifest.check_claims(profiles)
     except UnknownProfile as error:
         raise Unsound(f"{error} (a later edge-cts may know it)") from error
@@ -104,7 +123,8 @@ def _profiles(manifest: Manifest, statement: Statement) -> list[Profile]:
         raise Unsound(f"{files.MANIFEST_FILE}: {error}") from error
     for profile in profiles:
         if statement.profiles.get(profile.label, profile.digest) != profile.digest:
-            raise Unsound(f"unknown profile: the digest of its {profile.label} is not that of the released one")
+            known = "the file that it holds" if profile.is_own else "the released one"
+            raise Unsound(f"unknown profile: the digest of its {profile.label} is not that of {known}")
     return profiles
 
 

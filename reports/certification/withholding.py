@@ -1,5 +1,6 @@
 """Keeps a vendor's paths, tracebacks and native output out of a certificate. The results folder has them all."""
 
+import itertools
 import os
 import re
 import shlex
@@ -28,11 +29,17 @@ _OUR_LINE = re.compile(r"Delegated: |call \d|A first try gave ")
 
 
 def public_manifest(content: bytes) -> bytes:
-    """As it was written, unless an option names a home folder. An option is part of the claim, so the rest stays."""
+    """As it was written, but for a home folder in an option and a profile's absolute path. The rest is the claim."""
     table = tomllib.loads(content.decode("utf-8-sig"))
-    options = table.get("backend_options", {})
-    public = {key: _from_home(value) for key, value in options.items()}
-    return content if public == options else tomli_w.dumps(table | {"backend_options": public}).encode()
+    public = table | {"profiles": list(map(_without_its_folder, table["profiles"], itertools.count(1)))}
+    if options := table.get("backend_options"):
+        public["backend_options"] = {key: _from_home(value) for key, value in options.items()}
+    return content if public == table else tomli_w.dumps(public).encode()
+
+
+def _without_its_folder(profile: str, number: int) -> str:
+    """With its number, since two files may have one name."""
+    return f"{WITHHELD}{number}/{Path(profile.strip()).name}" if profile.strip().startswith(("/", "~")) else profile
 
 
 def public_run(run: Run, claimed_options: Mapping[str, str]) -> Run:
@@ -48,7 +55,8 @@ def public_record(record: Record, claimed_options: Mapping[str, str]) -> Record:
         # A word of a command is a path to its end, whatever spaces it holds.
         words = (re.sub(r"(?s)(^|=)[~.]*/.*", rf"\1{WITHHELD}", word) for word in shlex.split(record.command))
         fields["command"] = shlex.join(words)
-    return Record.model_validate(_without_paths(fields, claimed_options))
+    # A target's name is part of the claim, whatever folder it holds.
+    return Record.model_validate(_without_paths(fields, claimed_options) | {"target": record.target})
 
 
 def public_log(log: bytes) -> bytes:

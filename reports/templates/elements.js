@@ -3,7 +3,6 @@
 
 const SIGNS = { passed: "✓", declined: "○", failed: "✕", invalid: "?" };
 const BAR_ORDER = ["passed", "declined", "invalid", "failed"];
-let printing = false;
 
 function filled(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -57,26 +56,8 @@ function legend() {
   return el("p.legend", Object.entries(SIGNS).map(([name, sign]) => el("span", el(`i.${name}`), `${sign} ${name}`)));
 }
 
-// Long lists are drawn a page at a time. What is left out is always counted, on paper too.
-function paged(items, size, parent, draw, printSize = size) {
-  let shown = 0;
-  const more = el("button.more", { type: "button", click: () => show(Math.max(size, 300)) });
-  function show(count) {
-    filled(parent, {}, items.slice(shown, shown + count).map(draw));
-    shown += count;
-    more.hidden = shown >= items.length;
-    more.textContent = `${whole(items.length - shown)} more`;
-  }
-  show(printing ? printSize : size);
-  return more;
-}
+const tagged = (texts) => texts.filter(Boolean).map((text) => [" ", el("span.tag", text)]);
 
-// The body is built when it is first opened.
-function disclosure(summary, body, open = false) {
-  const node = el("details", el("summary", summary));
-  const fill = () => node.children.length === 1 && node.append(el("div", body()));
-  node.addEventListener("toggle", fill);
-  if (open) fill();
-  node.open = open;
-  return node;
-}
+// On a narrow screen a row becomes a block, where each cell shows its label.
+const stackedTable = (name, headings, body) => el("div.card", el(`table.stacked.${name}`, el("thead", el("tr", headings)), body));
+const labelled = (selector, label, ...children) => el(selector, { "data-label": label }, children);

@@ -1,15 +1,22 @@
 // Keeps the sections and the form in step with the URL.
 
 const form = document.querySelector("form");
+const statusLine = document.getElementById("filters");
 const SECTIONS = [
-  ["operators", drawOperators, (record) => record.part === "cases"],
+  ["operators", drawOperators, isOperatorCase],
+  ["models", drawModels, (record) => record.model],
   ["failures", drawFailures, () => true],
   ["coverage", drawCoverage, (record) => record.core.length],
   ["passes", drawPasses, isCheck],
-  ["accuracy", drawAccuracy, (record) => record.part === "cases" && metric(record, "bound_used") !== null],
+  ["accuracy", drawAccuracy, hasBound],
   ["latency", drawLatency, (record) => data.timed[record.index] || data.costs[record.index]],
   ["cases", drawCases, () => true],
 ].map(([id, draw, needs]) => ({ node: document.getElementById(id), draw, present: records.some(needs) }));
+const PLACES = [
+  document.getElementById("answer"),
+  ...SECTIONS.filter(({ present }) => present).map(({ node }) => node),
+  document.getElementById("environment"),
+];
 
 function drawSections() {
   const filters = currentFilters();
@@ -21,26 +28,51 @@ function drawSections() {
     if (present) node.lastElementChild.replaceWith(el("div", draw(view)));
   }
   for (const field of form.elements) field.value = filters[field.name] ?? "";
-  const chip = (name) =>
-    el("button.chip", { type: "button", title: "Remove", click: () => change({ [name]: "" }) }, `${name}: ${filters[name]} ×`);
-  const clear = el("button", { type: "button", click: () => go("#") }, "Clear all");
+  for (const link of document.querySelectorAll("nav a")) link.href = address({ ...filters, at: link.dataset.place });
   const total = counted(records.length, "record");
-  const status = view.filtered ? [`${whole(view.matches.length)} of ${total}`, ...active.map(chip), clear] : [total];
-  document.getElementById("filters").replaceChildren(...status);
+  statusLine.replaceChildren(...(view.filtered ? [`${whole(view.matches.length)} of ${total}`, ...chips(active)] : [total]));
 }
 
-function follow() {
+function chips(active) {
+  const filters = currentFilters();
+  const without = (names) => () => {
+    change(Object.fromEntries(names.map((name) => [name, ""])));
+    focusOn(statusLine, { preventScroll: true });
+  };
+  const chip = (name) => el("button.chip", { type: "button", title: "Remove", click: without([name]) }, `${name}: ${filters[name]} ×`);
+  return [...active.map(chip), el("button", { type: "button", click: without(active) }, "Clear all")];
+}
+
+// The sections change their heights, so the one that was being read is brought back.
+function change(changes, method = "pushState", unfolded = null) {
+  const reading = sectionInView();
+  history[method](unfolded, "", address({ ...currentFilters(), ...changes, at: "" }));
   drawSections();
-  document.getElementById(currentFilters().at)?.scrollIntoView();
+  if (reading) scrollUnderToolbar(reading);
 }
 
-function go(hash, method = "pushState") {
-  history[method](null, "", hash);
+// After Back, the browser restores the scrolling, and the focus returns to the link that was followed.
+function arrive() {
   drawSections();
+  const followed = [...document.links].find((link) => link.getAttribute("href") === recalled("followed"));
+  const place = PLACES.find(({ id }) => id === currentFilters().at);
+  if (followed) followed.focus();
+  else if (place) reveal(place);
 }
 
-function change(changes, method) {
-  go(address({ ...currentFilters(), ...changes, at: "" }), method);
+function followLink(event) {
+  const link = event.target.closest('a[href^="#"]');
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const href = link.getAttribute("href");
+  if (link.dataset.place) {
+    history.replaceState({ ...history.state, followed: undefined }, "", href);
+    reveal(document.getElementById(link.dataset.place));
+  } else {
+    remember("followed", href);
+    history.pushState(null, "", href);
+    arrive();
+  }
 }
 
 function offer(name, choices) {
@@ -48,38 +80,26 @@ function offer(name, choices) {
   form.elements[name].hidden = choices.length < 2;
 }
 
-function navigationLink(node, label = node.querySelector("h2").textContent) {
-  function click(event) {
-    event.preventDefault();
-    history.replaceState(null, "", address({ ...currentFilters(), at: node.id }));
-    node.scrollIntoView();
-  }
-  return el("a", { href: address({ at: node.id }), click }, label);
-}
-
 for (const name of ["backend", "precision", "target"]) {
   offer(name, [...new Set(setups.map((setup) => setup[name]))].filter(Boolean).map((value) => [value]));
 }
 offer("verdict", [
   ["failed", "any failure"],
-  ["new", "new failure"],
-  ["known", "known defect"],
+  ...Object.entries(EXCUSES),
   ...Object.entries(STANDINGS).map(([verdict, standing]) => [standing, verdict]),
   ...data.tabled.verdict.table.filter((verdict) => !STANDINGS[verdict]).map((verdict) => [verdict]),
 ]);
-document.querySelector("nav").append(
-  navigationLink(document.getElementById("answer"), "Answer"),
-  ...SECTIONS.filter(({ present }) => present).map(({ node }) => navigationLink(node)),
-  navigationLink(document.getElementById("environment")),
-);
+for (const place of PLACES) {
+  const label = place.id === "answer" ? "Answer" : place.querySelector("h2").textContent;
+  document.querySelector("nav").append(el("a", { "data-place": place.id }, label));
+}
 form.addEventListener("submit", (event) => event.preventDefault());
 // Typing leaves one entry in the history, not one for each letter.
 form.addEventListener("input", ({ target: { name, value } }) =>
   change({ [name]: value }, name === "q" && currentFilters().q ? "replaceState" : "pushState"),
 );
-addEventListener("hashchange", follow);
-// A link to where the page already is fires no hashchange.
-addEventListener("click", ({ target }) => target.closest("a:not(nav a)")?.hash === location.hash && follow());
+addEventListener("click", followLink);
+addEventListener("popstate", arrive);
 for (const [event, state] of [["beforeprint", true], ["afterprint", false]]) {
   addEventListener(event, () => {
     printing = state;
@@ -87,4 +107,4 @@ for (const [event, state] of [["beforeprint", true], ["afterprint", false]]) {
   });
 }
 document.getElementById("explorer").hidden = false;
-follow();
+arrive();

@@ -4,16 +4,20 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const topics = data.tabled.topic.table.map(([group, name]) => ({ group, name }));
 const setups = data.tabled.setup.table.toSorted((a, b) => byText(a.label, b.label));
 const STANDINGS = { pass: "passed", declined: "declined", invalid: "invalid" };
+// What may be said of a failure. In a certificate no defect is known.
+const UNEXCUSED = data.face ? "not waived" : "new";
+const EXCUSES = data.face ? { new: UNEXCUSED, waived: "waived" } : { new: "new failure", known: "known defect" };
 
 const records = data.id.map((id, index) => {
-  const record = { id, index, cause: data.causes[data.cause[index]] };
+  const record = { id, index, cause: data.causes[data.cause[index]], failure: data.failures[index] };
   for (const name in data.tabled) record[name] = data.tabled[name].table[data.tabled[name].index[index]];
   record.topic = topics[data.tabled.topic.index[index]];
   record.standing = STANDINGS[record.verdict] ?? "failed";
   return record;
 });
+data.models.forEach((model, order) => (records[model.index].model = { ...model, order }));
 
-const isKnown = (cause) => cause.basis === "known defect";
+const isOperatorCase = (record) => record.part === "cases" && !record.model;
 const isCheck = (record) => record.part === "checks" || record.part === "references";
 const metric = (record, name) => data.numbers[name][record.index];
 
@@ -43,10 +47,9 @@ const CASE_FILTERS = {
   topic: (value) => (record) => record.topic.name === value,
   overload: (value) => (record) => record.core.includes(value),
   cause: (value) => (record) => record.cause?.title === value,
-  verdict: (value) => (record) =>
-    record.verdict === value ||
-    record.standing === value ||
-    (record.cause && value === (isKnown(record.cause) ? "known" : "new")),
+  case: (value) => (record) => record.id === value,
+  waiver: (value) => (record) => record.waiver?.[0] === Number(value),
+  verdict: (value) => (record) => [record.verdict, record.standing, record.cause?.standing].includes(value),
   q: (value) => {
     const words = value.toLowerCase().split(/\s+/);
     return (record) => words.every((word) => (record.text ??= searchText(record)).includes(word));
@@ -54,6 +57,7 @@ const CASE_FILTERS = {
 };
 
 const currentFilters = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const setupFilters = () => Object.fromEntries(Object.keys(SETUP_FILTERS).map((name) => [name, currentFilters()[name]]));
 
 function address(filters) {
   return `#${new URLSearchParams(Object.entries(filters).filter(([, value]) => value))}`;
@@ -76,5 +80,5 @@ function bySetup(members) {
 }
 
 function setupName(setup) {
-  return [el("b", { title: setup.label }, setup.backend), ` ${setup.short}`, setup.emulated && [" ", el("span.tag", "emulated")]];
+  return [el("b", { title: setup.label }, setup.backend), ` ${setup.short}`, tagged([setup.emulated && "emulated"])];
 }

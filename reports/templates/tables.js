@@ -12,8 +12,9 @@ function matrixCell(members, filters) {
   return el(tally.failed ? "td.has-failures" : "td", el("a", link, el("span.counts", counts), bar(tally)));
 }
 
-// A column is {heading, holds: its key in `columnOf`, filters}. Rows with the most failures come first.
-function matrix(corner, members, matches, columns, columnOf) {
+// A column is {heading, holds: its key in `columnOf`, filters}. `scope` has the filters of a whole row.
+// Rows with the most failures come first.
+function matrix(corner, members, matches, columns, columnOf, scope) {
   const wanted = new Set(matches.map((record) => record.topic));
   const rows = [...grouped(members, (record) => record.topic)]
     .filter(([topic]) => wanted.has(topic))
@@ -23,34 +24,39 @@ function matrix(corner, members, matches, columns, columnOf) {
   const byName = filters.sort === "name";
   rows.sort((a, b) => (byName ? 0 : b.failed - a.failed) || byText(a.topic.name, b.topic.name));
   const body = el("tbody");
-  const drawRow = ({ topic, own }) => {
+  const drawRow = ({ topic, own, failed }) => {
     const cells = grouped(own, columnOf);
-    const tag = GROUP_TAGS[topic.group];
+    const href = address({ ...scope, topic: topic.name, at: failed ? "failures" : "cases" });
+    const name = el("a.name", { href }, topic.name.split(/(?<=[_/])/).map((piece) => [piece, el("wbr")]));
     return el(
       "tr",
-      el("th", { scope: "row" }, el("span.name", topic.name.split(/(?<=[_/])/).map((piece) => [piece, el("wbr")])), " ", tag && el("span.tag", tag)),
+      el("th", { scope: "row" }, name, tagged([GROUP_TAGS[topic.group]])),
       columns.map((column) => matrixCell(cells.get(column.holds), { ...column.filters, topic: topic.name })),
     );
   };
-  const more = paged(rows, 15, body, drawRow, 1000);
-  const resort = () => change({ sort: byName ? "" : "name" });
+  const more = paged(corner, rows, 15, body, drawRow, 1000);
+  function resort({ target }) {
+    const section = target.closest("section");
+    change({ sort: byName ? "" : "name" }, "replaceState", history.state);
+    section.querySelector(".sort").focus();
+  }
   const head = el("thead", el("tr", el("th", corner), columns.map(({ heading }) => el("th", { scope: "col" }, heading))));
   return [
     legend(),
     el("div.card.scrolling", el("table.matrix", head, body)),
     more,
-    el("button", { type: "button", click: resort }, byName ? "Sort by failures" : "Sort by name"),
+    el("button.sort", { type: "button", click: resort }, byName ? "Sort by failures" : "Sort by name"),
   ];
 }
 
 function drawOperators({ ran, matches }) {
-  const cases = ran.filter((record) => record.part === "cases");
+  const cases = ran.filter(isOperatorCase);
   const columns = bySetup(cases).map(([setup]) => ({
     heading: setupName(setup),
     holds: setup,
     filters: { setup: setup.label },
   }));
-  return matrix("Operator", cases, matches, columns, (record) => record.setup);
+  return matrix("Operator", cases, matches, columns, (record) => record.setup, { ...setupFilters(), part: "cases" });
 }
 
 function drawPasses({ ran, matches }) {
@@ -59,37 +65,32 @@ function drawPasses({ ran, matches }) {
   const columns = Object.entries({ checks: "Implementations under test", references: "The suite's reference" })
     .filter(([part]) => present.has(part))
     .map(([part, heading]) => ({ heading, holds: part, filters: { backend: currentFilters().backend, part } }));
-  return matrix("Pass or lowering", checks, matches, columns, (record) => record.part);
+  return matrix("Pass or lowering", checks, matches, columns, (record) => record.part, setupFilters());
 }
 
 const OVERLOAD_STANDINGS = { failed: "with a failure", passed: "pass", declined: "declined", absent: "no case" };
 
-function coverageOf(setup, members) {
-  const seen = new Map(data.coreAten.map((name) => [name, newTally()]));
-  for (const record of members) for (const name of record.core) seen.get(name)[record.standing] += 1;
-  // One failure outweighs any number of passes.
-  const standing = (name) => Object.keys(OVERLOAD_STANDINGS).find((each) => seen.get(name)[each]) ?? "absent";
-  const names = grouped(data.coreAten, standing);
-  const tally = Object.fromEntries([...names].map(([name, own]) => [name, own.length]));
+function coverageOf(setup) {
+  const tally = Object.fromEntries(Object.entries(setup.coverage).map(([name, overloads]) => [name, overloads.length]));
   const order = ["passed", "declined", "failed", "absent"];
-  const label = (name) =>
-    el(tally[name] ? `span.${name}` : "span.none", `${SIGNS[name] ?? "·"} ${tally[name] ?? 0} ${OVERLOAD_STANDINGS[name]}`);
-  function link(overload) {
-    const { passed, failed } = seen.get(overload);
+  const label = (name) => el(tally[name] ? `span.${name}` : "span.none", `${SIGNS[name] ?? "·"} ${tally[name]} ${OVERLOAD_STANDINGS[name]}`);
+  function link([overload, passed, failed]) {
     const href = address({ setup: setup.label, overload, at: "cases" });
     return el("a.name", { href }, overload, failed > 0 && el("span.soft", `\u00a0${failed}/${passed + failed}`));
   }
   const listing = (name) =>
-    el("p.overloads", label(name), ": ", names.get(name).map((each) => [name === "absent" ? el("span.name", each) : link(each), " "]));
+    el("p.overloads", label(name), ": ", setup.coverage[name].map((each) => [name === "absent" ? el("span.name", each[0]) : link(each), " "]));
   return disclosure(
+    `coverage ${setup.label}`,
     [el("span.title", setupName(setup)), bar(tally, order), el("span.counts", order.map(label))],
-    () => Object.keys(OVERLOAD_STANDINGS).filter((name) => names.has(name)).map(listing),
+    () => Object.keys(OVERLOAD_STANDINGS).filter((name) => tally[name]).map(listing),
   );
 }
 
 function drawCoverage({ ran }) {
-  const groups = bySetup(ran.filter((record) => record.part === "cases"));
-  if (!groups.length) return empty("Nothing matches.");
-  const note = `Of ${data.coreAten.length} overloads. Open a row for their names, and how many of the cases taken failed.`;
-  return [el("p", note), el("div.card", groups.map((group) => coverageOf(...group)))];
+  const covering = bySetup(ran.filter((record) => record.part === "cases")).map(([setup]) => setup);
+  if (!covering.length) return empty("Nothing matches.");
+  const total = Object.values(covering[0].coverage).flat().length;
+  const note = `Of ${total} overloads. Open a row for their names, and how many of the cases taken failed.`;
+  return [el("p", note), el("div.card", covering.map(coverageOf))];
 }

@@ -8,11 +8,24 @@ from pathlib import Path
 
 import typer
 
-from edge_cts.commands import bench, certify, check, compare, doctor, fuzz, lowering, reduce, report, run, verify
+from edge_cts.commands import (
+    bench,
+    certify,
+    check,
+    compare,
+    doctor,
+    fuzz,
+    install,
+    lowering,
+    reduce,
+    report,
+    run,
+    verify,
+)
+from edge_cts.commands.starting import restart_for_servers, with_backends
 from edge_cts.conformance.errors import SuiteError, UsageError
 from edge_cts.reports.full_disk import full_disk
 from edge_cts.reports.own_files import CannotWrite
-from edge_cts.reports.runs import UnreadableResults
 from edge_cts.reports.text import printable
 
 app = typer.Typer(
@@ -22,20 +35,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command(add_help_option=False, context_settings=run.PASS_THROUGH)(run.run)
-app.command()(check.check)
-app.command()(doctor.doctor)
-app.command()(fuzz.fuzz)
-app.command()(reduce.reduce)
-app.command()(lowering.lowering)
-app.command()(bench.bench)
+app.command(add_help_option=False, context_settings=run.PASS_THROUGH)(with_backends(run.run))
+app.command()(with_backends(check.check))
+app.command()(with_backends(doctor.doctor))
+app.command()(install.install)
+app.command()(with_backends(fuzz.fuzz))
+app.command()(with_backends(reduce.reduce))
+app.command()(with_backends(lowering.lowering))
+app.command()(with_backends(bench.bench))
 app.command()(report.report)
 app.command()(compare.compare)
-app.command()(certify.certify)
+app.command()(with_backends(certify.certify))
 app.command()(verify.verify)
 
 
 def main() -> None:
+    restart_for_servers()
     # As with `python -m`, module:Class may name a module in the current folder.
     sys.path.append(str(Path.cwd()))
     # A backend's or vendor's text must not end a command in a locale that cannot spell it.
@@ -54,6 +69,8 @@ def main() -> None:
 
 
 def _message(error: Exception) -> str:
+    from edge_cts.reports.runs import UnreadableResults
+
     if isinstance(error, UsageError | CannotWrite | UnreadableResults):
         return str(error)
     text = str(error) if isinstance(error, SuiteError) else "\n" + "".join(traceback.format_exception(error)).rstrip()

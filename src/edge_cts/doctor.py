@@ -1,17 +1,21 @@
 """`edge-cts doctor`: what can run here, shown by running it."""
 
+import importlib.metadata
+
 from rich.console import Console
 
 from edge_cts.backends.base import Platform, Unavailable
-from edge_cts.backends.registry import known_backends
+from edge_cts.backends.registry import default_backends, is_installed, optional_backends
 from edge_cts.backends.targets.building import compiler_for
 from edge_cts.backends.targets.machines import installed
+from edge_cts.backends.targets.own import installed_targets
 from edge_cts.backends.targets.target import QEMU_CPUS, find_qemu
 from edge_cts.conformance.harness.devices import TargetLost
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import Request
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.conformance.harness.sources import Address
+from edge_cts.reference.tried_versions import untried
 from edge_cts.reports.records import Verdict
 from edge_cts.reports.terminal import plain
 
@@ -23,10 +27,12 @@ def examine(request: Request) -> int:
     """Gives the exit status. What is unavailable counts only if it was named."""
     console, statuses = Console(soft_wrap=True), [_FINE]
     backends, targets = request.backends, request.targets
+    for note in untried({name: importlib.metadata.version(name) for name in ("executorch", "torch")}):
+        console.print(plain(note, "yellow"))
     with Runner(request.settings) as runner:
         reached = [target for target in targets or [HOST] if _reaches(console, runner, target)]
         statuses += [_UNAVAILABLE] if len(reached) < len(targets) else []
-        names = list(backends or known_backends()) if reached else []
+        names = list(backends or default_backends()) if reached else []
         unavailable = runner.probe(names)
         for name in names:
             if name in unavailable:
@@ -37,6 +43,8 @@ def examine(request: Request) -> int:
                 found = [_prove(console, runner, name, target, bool(backends)) for target in reached]
             # Named together, a backend and its targets must give something to run.
             statuses += [each for each in found if each is not None] or ([_UNAVAILABLE] if backends else [])
+    if not backends:
+        _list_optional_backends(console)
     if not targets:
         _list_tools(console)
     return max(statuses)
@@ -81,6 +89,14 @@ def _prove(console: Console, runner: Runner, name: str, target: str, named: bool
     return _FINE if record.verdict is Verdict.PASS else _FAILS
 
 
+def _list_optional_backends(console: Console) -> None:
+    for name in optional_backends():
+        if is_installed(name):
+            console.print(plain(f"{name}: optional, and installed. To try it: edge-cts doctor --backend {name}"))
+        else:
+            console.print(plain(f"{name}: optional. To get it: edge-cts install {name}"))
+
+
 def _list_tools(console: Console) -> None:
     """Only whether they are installed: a first run on Arm downloads a wheel, and ssh and adb need an address."""
     console.print("Targets, which `edge-cts doctor --target T` tries:", highlight=False)
@@ -94,3 +110,5 @@ def _list_tools(console: Console) -> None:
             console.print(plain(f"  {form}: has {' and '.join(tools)}"))
         except Unavailable as error:
             console.print(plain(f"  {form}: unavailable: {error}", "yellow"))
+    for name, entry in installed_targets().items():
+        console.print(plain(f"  {name}: not one of ours; installed as {entry.value}"))

@@ -57,7 +57,7 @@ def cut_down(name, kept):
 def quick(monkeypatch):
     """A fork server takes seconds to start, and so does timing."""
     monkeypatch.setattr(backend_process, "ForkServer", InProcess)
-    monkeypatch.setattr(running, "_workloads", lambda manifest: [])
+    monkeypatch.setattr(running, "_workloads", lambda *claim: [])
 
 
 def certify(*options, backend=HONEST, **keys):

@@ -69,7 +69,7 @@ def test_it_reads_the_same_as_people_save_it(tmp_path, saved):
         ('"Rocket"', '"C:\\Users"', "single quotes"),
         ("product =", "product:", "write key = value"),
         ("product", "vendor", "it is given twice"),
-        ('"fp32"', '"FP-32"', "precisions 1: unknown precision 'FP-32'; did you mean fp32"),
+        ('"fp32"', '"FP-32"', "precisions 1: unknown precision 'fp-32'; did you mean fp32"),
         ('"fp32"', '"fp32", "FP32"', "precisions: fp32 is listed twice"),
         ("vendor", "a.'b'. \"c\".d", "unknown key a.'b'"),
         ('"fp32"', '"int8"', "precisions: vision needs one of fp32, fp16"),

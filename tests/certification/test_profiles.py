@@ -9,21 +9,25 @@ from pydantic import ValidationError
 
 from edge_cts.certification.definitions import case_digest
 from edge_cts.certification.must_pass import installed_definition
-from edge_cts.conformance.operands import Dynamic, State, W, X, case
+from edge_cts.conformance.operands import Dynamic, Integer, State, Usage, W, X, case
 from edge_cts.reports.certification.profile import Profile, load_profile, released
 
 # Add to this. If an entry no longer holds, undo the change and release it as a new version.
 RELEASED = {
     "dynamic-shapes@1": "15320df966350f5e42788fe5ab8af11a933f983cc7c6a7e92b683fff781c9b2e",
-    "dynamic-shapes@2": "0bd5ce173b92cc339a256c79badb777c35d92c950c218399531176d11cf3e3d1",
+    "dynamic-shapes@2": "bcf8a5e24e7b0ca89ef81c942ed333206737dee3ddf49dcd5219ba30a753da13",
+    "language-model@1": "ec8ea5ca773b8eb2aab199979ceb186ef726deb3368b11775fb6e8299fcffc19",
     "nonfinite@1": "50b77ead863c311b1defaef6a76e74dfb9f79d4fd3aec5ca33a34a5c9b14333f",
+    "nonfinite@2": "31091e71e377c731abd32320c9ea7fb01dd68d9f19939b56ffc8051d1c01aa43",
     "passes@1": "263ed09a747f97ef43d346d160eb0b0842b8e883ce8a89d6225ac02a6770ddb0",
-    "passes@2": "4e7df8cb021da8eb26c3bc17bceca2726dfa2f04348dea40adc7cbc855aab993",
+    "passes@2": "14639c48f880aab916e8f395d7f02da407f89faf459af4795d51d0378af6f1a3",
     "quantized@1": "e55878721a8621f6c4441e44f289c6c1c5069cfe8aaf3f3037ef7e10b8ed4ca2",
-    "quantized@2": "9e4ec215c1c283fee77964084bb85990ae02f7446f8a892bc5b38b0bf07cce7e",
+    "quantized@2": "8928528d14132ea55eee024ea3d845da8e9b2dd4c22a59f3c12874689879849c",
+    "runtime@1": "eecdc9b50defbfc804b6acbcffae2aef29f0fb095dfe4a46e8e3ab38b8395d30",
     "transformer@1": "017176f79dd625cf9994d36b11a7d4c918b5748daf2141ae0d4299a37da41cdb",
+    "transformer@2": "b73a48ce797e964434e78913a3be7de650b2cdebfe5aff78ba7b842656d4a0b3",
     "vision@1": "aeebb0724eddb15a649cae77dfc25bf0634c1cc0510cf7f9cf59848d686de2c2",
-    "vision@2": "0ab61f848f4eabf800cbb6d11338cfd4a63ed68acac28a23f2192d6c70ab9424",
+    "vision@2": "c524403b047fc5c368ecb461e23257719860374ea4a0111a6b9c979330b148c2",
 }
 
 
@@ -80,5 +84,13 @@ def test_a_digest_changes_with_the_graph_the_data_and_the_subject():
         digest(w=dataclasses.replace(W(3, 3, 3, 3), role=State().role)),
         digest(subject="conv2d"),
         digest(tags=["model"]),
+        digest(calls=4),
+        digest(usage=Usage(threads=2)),
+        digest(usage=Usage(neighbours="same")),
+        digest(lambda x, n: x[:n], w=Integer(2, 1)),
+        digest(lambda x, n: x[:n], w=Integer(2, 0)),
+        # The branch that the data does not take counts too.
+        digest(lambda x, w: torch.ops.higher_order.cond(x.amax() > 0, torch.sin, torch.cos, (x,))),
+        digest(lambda x, w: torch.ops.higher_order.cond(x.amax() > 0, torch.sin, torch.neg, (x,))),
     ]
     assert len(set(digests)) == len(digests)

@@ -55,6 +55,7 @@ def test_a_real_defect_becomes_a_file_that_shows_it_without_the_suite(reduce, tm
     assert "pass ChannelsLastTaggedReshapePass" in result.stdout
     assert "shows the defect by itself" in result.stdout
     small = tmp_path / "small.py"
+    assert "confirmed  yes" in result.stdout and "Confirmed." in small.read_text()
     assert operators_in(small) == ["conv2d", "softmax"]
     imports = [node for node in ast.walk(ast.parse(small.read_text())) if isinstance(node, ast.Import | ast.ImportFrom)]
     assert {getattr(node, "module", node.names[0].name).split(".")[0] for node in imports} == {

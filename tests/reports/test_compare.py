@@ -5,6 +5,8 @@ import json
 import pytest
 from results import FORMAT_1, HOSTILE, a_record, call, store
 
+from edge_cts.reports.records import BASELINE
+
 STEADY = a_record("steady/plain")
 
 
@@ -55,7 +57,7 @@ def test_a_known_defect_does_not_excuse_a_case_that_passed(compare):
         ("sqnr_db", 40, 30, (), (["less-accurate"], 1)),
         ("sqnr_db", 40, 37, (), ([], 0)),
         ("instructions", 1000, 1500, (), (["slower"], 1)),
-        ("latency_ms", 1, 2, (), (["inconclusive"], 0)),
+        ("latency_ms", 1, 2, (), (["inconclusive"], 3)),
     ],
 )
 def test_measurements(compare, metric, old, new, options, expected):
@@ -88,6 +90,43 @@ def test_an_added_case_is_a_regression_only_if_its_failure_is_new(compare):
 def test_benchmarks_are_matched_by_their_threads(compare):
     timed = [a_record(kind="latency", metrics={"threads": n, "instructions": 1000 * n}) for n in (1, 4)]
     assert compare(timed, timed[::-1]) == ([], 0)
+
+
+def on_a_busy_machine(ms, id="latency/layer", **fields):
+    """With the fields, and the words, that release 0.1.0 stores."""
+    blocks = {"ms": [ms + n / 1000 for n in range(20)], "control_ms": [1] * 20, "control": "a", "inflated": [0] * 20}
+    noise = "it waited for a core 50% of the time"
+    return a_record(id, kind="latency", metrics={"latency_ms": ms, "noisy": 1}, blocks=blocks, noise=noise, **fields)
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "json"])
+@pytest.mark.parametrize(("verdict", "status"), [("pass", 3), ("crash", 1)])
+def test_too_noisy_never_reads_as_no_slowdown(tmp_path, capsys, form, verdict, status):
+    old = store(tmp_path / "old", [a_record(), on_a_busy_machine(1)])
+    new = store(tmp_path / "new", [a_record(verdict=verdict), on_a_busy_machine(1.07)])
+    result = call(capsys, "compare", old, new, "--format", form)
+    assert result.status == status
+    assert "too noisy to judge: OLD and NEW waited for a core. Measure again on an idle machine" in result.out
+    assert "1 timing too noisy to judge" in result.out and "No regression." not in result.out
+    assert (result.out + result.err).splitlines()[-1].startswith("Not proven: 1 timing") == (status == 3)
+
+
+def test_a_gross_slowdown_is_a_regression_on_a_busy_machine_too(compare):
+    old, new = ([on_a_busy_machine(1, "latency/same"), on_a_busy_machine(ms)] for ms in (1, 2))
+    assert compare(old, new) == (["slower", "inconclusive"], 1)
+
+
+def test_a_noisy_baseline_is_only_listed(compare):
+    baseline = [on_a_busy_machine(1, tags=[BASELINE])]
+    assert compare(baseline, baseline) == (["inconclusive"], 0)
+
+
+@pytest.mark.parametrize(("count", "status"), [(100, 0), (200, 1)])
+def test_without_latencies_counts_are_still_compared(tmp_path, capsys, count, status):
+    old = store(tmp_path / "old", [on_a_busy_machine(1), a_record(metrics={"instructions": 100})])
+    new = store(tmp_path / "new", [on_a_busy_machine(1), a_record(metrics={"instructions": count})])
+    result = call(capsys, "compare", old, new, "--no-latency")
+    assert result.status == status and "latencies are not compared" in result.out
 
 
 def test_runs_with_nothing_in_common_are_refused(tmp_path, capsys):

@@ -49,7 +49,8 @@ def test_reports_need_neither_torch_nor_numpy(tmp_path):
 
 def test_junit_counts_known_defects_as_failures_and_declined_as_skipped(capsys):
     root = ElementTree.fromstring(call(capsys, "report", FORMAT_1, "--format", "junit").out)
-    assert [root.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["11", "6", "0", "2"]
+    assert [root.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["11", "6", "0", None]
+    assert sum(int(suite.get("skipped")) for suite in root) == 2
     assert len({(case.get("classname"), case.get("name")) for case in root.iter("testcase")}) == 11
     failure = root.find(".//testcase[@name='chain/conv+softmax']/failure")
     assert failure.get("message").startswith("known defect softmax_layout: wrong-result")
@@ -86,7 +87,8 @@ def test_an_emulator_has_counts_and_no_latency():
     text = render_markdown(a_run(), [a_record(kind="latency", emulated=True, metrics=metrics)])
     assert "7,000 instructions; not the latency" in text and "123" not in text and "456" not in text
     stand_in = a_run(backends={"npu": {"precisions": [], "emulated": True, "native_kernels": True}})
-    assert "123 ms (on stand-in kernels" in render_markdown(stand_in, [a_record(emulated=True, metrics=metrics)])
+    text = render_markdown(stand_in, [a_record(emulated=True, metrics=metrics)])
+    assert "123 ms (on stand-in kernels" in text and "## On stand-in kernels" in text and "## Speed" not in text
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1+1", "@SUM(A1)", "\t=1", "  =1"])

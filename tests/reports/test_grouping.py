@@ -57,8 +57,8 @@ def test_the_known_defect_comes_before_the_culprit_and_that_before_the_symptom()
     causes = group_failures(a_run(known_defects={"npu": {"old": "It is old."}}), records)
     assert [(cause.backend, cause.title, len(cause.failures)) for cause in causes] == [
         ("npu", "Fuse", 2),
-        ("npu", "node NODE has rank N in f.py", 2),
-        ("other", "node NODE has rank N in f.py", 1),
+        ("npu", "node aten_add_3 has rank 5 in f.py", 2),
+        ("other", "node aten_mul has rank 7 in f.py", 1),
         ("npu", "old", 1),
     ]
     assert causes[-1].summary == "It is old."
@@ -67,7 +67,7 @@ def test_the_known_defect_comes_before_the_culprit_and_that_before_the_symptom()
 def test_a_bare_error_code_is_named_by_the_native_log():
     detail = "RuntimeError: failed with error 0x1\nOutput:\n  [XNNCompiler.cpp:664] Failed to define tensor 2"
     (cause,) = group_failures(a_run(), [a_record(verdict="load-error", detail=detail)])
-    assert cause.title == "Failed to define tensor N"
+    assert (cause.key, cause.title) == ("Failed to define tensor N", "Failed to define tensor 2")
 
 
 def test_a_real_wrong_result_gives_its_worst_element():

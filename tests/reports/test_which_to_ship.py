@@ -43,7 +43,7 @@ def test_the_fastest_that_is_known_to_be_good_is_named(rival, advice):
 
 def test_a_time_on_stand_in_kernels_is_neither_shown_nor_chosen():
     (choice,) = choices(RUN, [ran(each, 2, "met", backend="sim", emulated=True) for each in ("fp16", "int8")])
-    assert choice.advice[0].startswith("None can be named") and [row[3] for row in choice.rows] == ["emulated"] * 2
+    assert choice.advice[0].startswith("None can be named") and [row.latency for row in choice.rows] == ["emulated"] * 2
     assert not choices(RUN, [ran("fp32", 9)])
 
 

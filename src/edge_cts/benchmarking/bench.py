@@ -12,8 +12,10 @@ from edge_cts.benchmarking.benchmark_json import BENCHMARKS_FILE, with_stats, wr
 from edge_cts.benchmarking.tables import print_measurements
 from edge_cts.checking.reading import model_addresses, read_models
 from edge_cts.conformance.case import Level
+from edge_cts.conformance.diagnosis.resemblance import with_resemblances
+from edge_cts.conformance.diagnosis.trials import Trials
 from edge_cts.conformance.errors import UsageError
-from edge_cts.conformance.harness.latency.measuring import Contender, Effort, gives_latency, measure
+from edge_cts.conformance.harness.latency.measuring import Contender, Effort, gives_latency, measure, pinning_of
 from edge_cts.conformance.harness.recording import new_run, reserved
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import Request, Selection, split_commas, unknown
@@ -46,6 +48,8 @@ def run_bench(
             run = new_run(settings, selection, options | request.options)
             read_models(runner, selection.pairs[0][0], own_models, run)
             contenders = _contenders(runner, selection, counts, run.not_run)
+            for contender in contenders:
+                pinning_of(runner, contender)  # Cores that cannot be had are refused before any work.
             baselines = _baselines(runner, contenders) if effort.baselines and not request.given.program else []
             run.backends |= {each.backend: runner.process(each.backend).info for each in baselines}
         work = {address: _that_apply(runner, address, contenders, baselines) for address in addresses}
@@ -62,6 +66,8 @@ def run_bench(
                         measured = measure(runner, address, wanted, effort)
                     for record, timing in measured:
                         if (contender := _contender_of(record)) not in done:
+                            trials = Trials(runner, contender.backend, contender.precision, contender.target)
+                            record = with_resemblances(trials, record, run.versions)
                             writer.append(with_stats(_of_bench(record, contender in baselines), timing))
                 if own := [record for record in writer.records if record.id == address.id]:
                     print_measurements(console, own)

@@ -1,4 +1,4 @@
-"""What `bench` prints of one model. Times and emulators' counts never share a table."""
+"""What `bench` prints of one model. Its own times, those of stand-in kernels, and counts never share a table."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.table import Table
 
 from edge_cts.reports.records import Record, Verdict
-from edge_cts.reports.summary import accuracy_text
+from edge_cts.reports.summary import STAND_IN, accuracy_text, noise_text
 from edge_cts.reports.terminal import plain, print_record
+from edge_cts.reports.timings import CONFIDENCE
 
 Metrics = Mapping[str, float]
 Column = Callable[[Metrics], str]
@@ -64,13 +65,15 @@ def print_measurements(console: Console, records: Sequence[Record]) -> None:
     """`records` are those of one model."""
     measured = [record for record in records if "program_bytes" in record.metrics]
     timed = [record for record in measured if "latency_ms" in record.metrics]
-    rows = {_labelled(record): record.metrics for record in timed}
+    rows = {_labelled(record): record.metrics for record in timed if not record.emulated}
     for record in timed:
         if "eager_ms" in record.metrics:
             rows[f"eager fp32 host{_threads(record)}"] = {"latency_ms": record.metrics["eager_ms"]}
+    stand_ins = {_labelled(record): record.metrics for record in timed if record.emulated}
     console.print(plain(f"\n{records[0].id}", "bold"), soft_wrap=True)
-    _print_table(console, "latency, with 95% intervals", _SPEED, rows)
-    _print_table(console, "generation, with 95% intervals", _GENERATION, rows)
+    for what, columns in (("latency", _SPEED), ("generation", _GENERATION)):
+        _print_table(console, f"{what}, with {CONFIDENCE:.0%} intervals", columns, rows)
+        _print_table(console, STAND_IN, columns, stand_ins)
     emulated = {_name(record): record.metrics for record in measured if record not in timed}
     _print_table(console, "emulated: counts, not latency", _COUNTS, emulated)
     _print_table(console, "costs and accuracy", _COSTS, {_name(record): record.metrics for record in measured})
@@ -80,14 +83,14 @@ def print_measurements(console: Console, records: Sequence[Record]) -> None:
             console.print(plain(f"{variant}: {accuracy}"), soft_wrap=True)
     for record in measured:
         remarks = [*record.notes]
-        remarks += [f"noisy: {record.noise}"] if record.noise else []
+        remarks += [noise_text(record)] if record.noise else []
         remarks += [f"declined: {record.headline}"] if record.verdict is Verdict.DECLINED else []
         remarks += ["emulated, so it has no latency"] if record not in timed else []
         if remarks:
             console.print(plain(f"{_name(record)}: {'; '.join(remarks)}", "yellow"), soft_wrap=True)
     for record in records:
         if "program_bytes" not in record.metrics:
-            print_record(console, record)
+            print_record(console, record, advise=True)
         elif record.profile:
             _print_profile(console, record)
 
@@ -97,7 +100,7 @@ def _name(record: Record) -> str:
 
 
 def _labelled(record: Record) -> str:
-    return _name(record) + ", stand-in kernels" * record.emulated + ", noisy" * record.noisy
+    return _name(record) + ", noisy" * record.noisy
 
 
 def _threads(record: Record) -> str:

@@ -4,8 +4,10 @@ It is taken from the calls that the case makes to torch's public functions. Sour
 reformatting, an exported graph with the version of torch, and computed values with the instruction set.
 """
 
+import dataclasses
 import hashlib
 import inspect
+import itertools
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,9 +16,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from edge_cts.conformance.case import Case, Model
+from edge_cts.conformance.case import Case, Model, Usage
 
-_TAGS_THAT_JUDGE = {"nonfinite", "float32", "unquantized", "model"}
+_TAGS_THAT_JUDGE = {"nonfinite", "float32", "unquantized", "model", "distribution"}
 _LENGTH = 16  # hexadecimal digits: it guards against an edit, not against a forger
 
 
@@ -34,7 +36,13 @@ def _described(model: Model) -> Any:
     listing = _Listing(model)
     with torch.no_grad(), listing:
         outputs = model.module(*model.inputs[0])
-    return [data, _dynamic_sizes(model.dynamic_shapes, []), listing.calls, listing.spelt(tree_leaves(outputs))]
+    described = [data, _dynamic_sizes(model.dynamic_shapes, []), listing.calls, listing.spelt(tree_leaves(outputs))]
+    # What is ordinary is left out, so that a new way to use a program leaves released digests as they are.
+    ordinary = dataclasses.asdict(Usage())
+    use = {name: value for name, value in dataclasses.asdict(model.usage).items() if value != ordinary[name]}
+    if model.recipe.schedule:
+        use |= {"methods": [call.method for call in model.recipe.schedule], "settings": sorted(model.settings or ())}
+    return [*described, use] if use else described
 
 
 class _Listing(TorchFunctionMode):
@@ -50,7 +58,8 @@ class _Listing(TorchFunctionMode):
         self._names |= {id(value): (value, ["input", at]) for at, value in enumerate(tree_leaves(model.inputs[0]))}
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        arguments = self.spelt(_given(func, args, kwargs or {}))
+        nests = isinstance(func, torch._ops.HigherOrderOperator)
+        arguments = self.spelt(self._with_bodies_listed(func, args) if nests else _given(func, args, kwargs or {}))
         result = func(*args, **kwargs or {})
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
         made = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
@@ -58,6 +67,14 @@ class _Listing(TorchFunctionMode):
             self._names |= {id(tensor): (tensor, ["call", len(self.calls), at]) for at, tensor in enumerate(made)}
             self.calls.append([name, arguments])
         return result
+
+    def _with_bodies_listed(self, operator: Any, args: Sequence[Any]) -> list[Any]:
+        """Each branch or body is called once, whichever way the data goes, and its results stand for it."""
+        groups = [list(each) for each in args if isinstance(each, list | tuple)]
+        with self:
+            if (scanned := {"map_impl": 0, "scan": 1}.get(operator.name())) is not None:
+                groups[scanned] = [rows[0] for rows in groups[scanned]]
+            return [each(*itertools.chain(*groups)) if callable(each) else each for each in args]
 
     def spelt(self, value: Any) -> Any:
         match value:
@@ -104,5 +121,7 @@ def _dynamic_sizes(shapes: Any, names: list[str]) -> Any:
             return {str(key): _dynamic_sizes(each, names) for key, each in shapes.items()}
         case list() | tuple():
             return [_dynamic_sizes(each, names) for each in shapes]
+    if not isinstance(shapes, torch.export.Dim):  # A hint, such as an integer's, is tied to no other.
+        return [None, shapes.min, shapes.max]
     names.append(shapes.__name__)
     return [names.index(shapes.__name__), int(shapes.min), int(shapes.max)]

@@ -29,11 +29,14 @@ def installed_definition(requirement: Requirement, backend: str, seed: int) -> s
         slot = Slot(requirement.id, requirement.precision, None, requirement.implementation)
         check = installed_checks(backend).get(slot)
         return _check_digest(check, seed) if check else None
-    return case_digest(address_of(requirement, seed).case(), seed) if requirement.id in cases_in(CATALOGUE) else None
+    exists = requirement.id in cases_in(requirement.module or CATALOGUE)
+    return case_digest(address_of(requirement, seed).case(), seed) if exists else None
 
 
 def address_of(requirement: Requirement, seed: int) -> Address:
-    """In the catalogue, unless the profile defines the case as one that is superseded."""
+    """In the catalogue, unless the profile defines the case as one that is superseded, or a vendor's own."""
+    if requirement.module:
+        return Address(requirement.id, requirement.module)
     earlier = cases_in(superseded.MODULE).get(superseded.PREFIX + requirement.id)
     if earlier and case_digest(earlier, seed) == requirement.definition:
         return Address(earlier.id, superseded.MODULE)
@@ -54,7 +57,8 @@ def refuse_if_changed(manifest: Manifest, profiles: Iterable[Profile]) -> None:
             if installed_definition(requirement, manifest.backend, profile.seed) != requirement.definition
         ]
         for problem in listing(f"the installed cases are not those of {profile.label}", changed):
-            raise UsageError(f"{problem}. Install an unedited edge-cts, with versions of torch and numpy that it lists")
+            ours = "an unedited edge-cts, with versions of torch and numpy that it lists"
+            raise UsageError(f"{problem}. Install {'the versions that were certified' if profile.is_own else ours}")
 
 
 def run_slot(runner: Runner, backend: str, required: Mapping[Slot, Requirement], slot: Slot) -> Record:

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from edge_cts.backends.registry import known_backends
@@ -14,7 +14,7 @@ from edge_cts.conformance.harness.selection import split_commas
 from edge_cts.conformance.harness.settings import HOST
 from edge_cts.reports.certification.certificate import Certificate
 from edge_cts.reports.certification.manifest import spelt_as
-from edge_cts.reports.certification.outcome import required_slots, slot_of, standing
+from edge_cts.reports.certification.outcome import precision_problems, required_slots, slot_of, standing
 from edge_cts.reports.certification.withholding import local_options
 from edge_cts.reports.records import Record, Verdict
 
@@ -33,9 +33,17 @@ class Repeat:
 
 
 def rerun(
-    certificate: Certificate, count: int, backend: str | None, targets: list[str] | None, runners: list[str] | None
+    certificate: Certificate,
+    trusted: Collection[str],
+    count: int,
+    backend: str | None,
+    targets: list[str] | None,
+    runners: list[str] | None,
 ) -> Iterator[Repeat]:
-    """A certificate is someone else's file, so it alone never chooses a module to import or a machine to reach."""
+    """A certificate is someone else's file, so it alone never chooses a module to import or a machine to reach.
+
+    `trusted` holds the digests of the profiles whose files the reviewer gave.
+    """
     manifest, targets = certificate.manifest, split_commas(targets) or [HOST]
     recorded_info = certificate.run.backends[manifest.backend]
     if backend is not None and spelt_as(backend, [manifest.backend]) != manifest.backend:
@@ -49,6 +57,10 @@ def rerun(
         raise UsageError(f"--rerun: {doubt}; if you trust them, name the backend with --backend")
     if not set(targets) <= set(manifest.targets):
         raise UsageError(f"--rerun: name with --target one of the certificate's targets: {list(manifest.targets)}")
+    for profile in certificate.own_profiles:
+        if (modules := {group.module for group in profile.groups if group.module}) and profile.digest not in trusted:
+            remedy = "if you trust them, give that profile's file with --profile"
+            raise UsageError(f"--rerun: {profile.label} has cases in the modules {sorted(modules)}; {remedy}")
     request = claimed(manifest, options, target=targets, runner=runners, seed=certificate.run.seed)
     refuse_if_changed(manifest, certificate.profiles)
 
@@ -58,8 +70,10 @@ def rerun(
     sample = random.SystemRandom().sample(candidates, min(count, len(candidates)))
     with Runner(request.settings) as runner:
         info = select_all(runner, request).backends[manifest.backend]
-        if unclaimed := set(info.allowances) - set(recorded_info.allowances):
+        if unclaimed := {*info.allowances, *info.limits} - {*recorded_info.allowances, *recorded_info.limits}:
             raise UsageError(f"the backend here is not the one certified: it declares {', '.join(sorted(unclaimed))}")
+        for problem in precision_problems(manifest, certificate.profiles, info):
+            raise UsageError(f"the backend here is not the one certified: {problem}")
         other_versions = "".join(
             f"; {name} is {version} here, and was {recorded_info.versions.get(name)}"
             for name, version in info.versions.items()

@@ -12,20 +12,21 @@ from typing import Any, TextIO
 from edge_cts.backends.registry import known_backends
 from edge_cts.certification.build import build_digests
 from edge_cts.certification.must_pass import refuse_if_changed, run_slot
+from edge_cts.certification.own_cases import own_definitions
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.latency.measuring import measure_one
 from edge_cts.conformance.harness.recording import new_run, reserved
 from edge_cts.conformance.harness.runner import Runner
 from edge_cts.conformance.harness.selection import Request, Selection, check_names, parse_request, parse_shard
 from edge_cts.conformance.harness.sources import WORKLOADS, Address, cases_in
-from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reports.certification.issuing import log_path, run_options
 from edge_cts.reports.certification.limits import MOST_RECORDS
 from edge_cts.reports.certification.manifest import Manifest, starter_manifest
-from edge_cts.reports.certification.outcome import Slot, required_slots, slot_of
+from edge_cts.reports.certification.outcome import Slot, precision_problems, required_slots, slot_of
 from edge_cts.reports.certification.profile import Profile
 from edge_cts.reports.certification.withholding import LOG_INDENT
 from edge_cts.reports.records import Record
+from edge_cts.reports.runs import BackendInfo
 
 _LOG_TAIL = 16_000
 
@@ -35,7 +36,7 @@ def manifest_for(backend: str) -> str:
     request = parse_request(backend=backend)
     with Runner(request.settings) as runner:
         ((name, info),) = request.select(runner).backends.items()
-    return starter_manifest(name, info.precisions, info.options)
+    return starter_manifest(name, info.precisions, info.options, info.limits)
 
 
 def run_claim(path: Path, manifest: Manifest, profiles: Sequence[Profile], shard: str | None, **options: Any) -> None:
@@ -48,13 +49,17 @@ def run_claim(path: Path, manifest: Manifest, profiles: Sequence[Profile], shard
             raise UsageError(f"{path}: {key}: {error}") from error
     request = claimed(manifest, manifest.backend_options, target=manifest.targets, seed=profiles[0].seed, **options)
     with reserved(request) as recording, Runner(request.settings) as runner:
-        refuse_if_changed(manifest, profiles)
-        required = required_slots(manifest, profiles)
+        refuse_if_changed(manifest, [profile for profile in profiles if not profile.is_own])
+        sources = own_definitions(manifest, profiles)
+        required = required_slots(manifest, [profile.defined_by(sources) for profile in profiles])
         if (count := len(required)) > MOST_RECORDS:
             raise UsageError(f"the claim has {count:,} cases, and a certificate holds {MOST_RECORDS:,}: split it")
-        slots, timed = _share(list(required), part), list(_workloads(manifest)) if part[0] == 1 else []
         run = new_run(request.settings, select_all(runner, request), run_options(manifest, profiles, part))
-        run.options["build"] = _build(runner, manifest.backend)
+        info = run.backends[manifest.backend]
+        for problem in precision_problems(manifest, profiles, info):
+            raise UsageError(problem)
+        slots, timed = _share(list(required), part), list(_workloads(manifest, info)) if part[0] == 1 else []
+        run.options["build"], run.sources = _build(runner, manifest.backend), sources
         with (
             recording.writing(run) as writer,
             log_path(recording.folder, run).open("a", encoding="utf-8", errors="replace") as log,
@@ -99,9 +104,9 @@ def _each(runner: Runner, slots: Sequence[Slot], run: Callable[[Slot], Record]) 
             yield from map(run, group)
 
 
-def _workloads(manifest: Manifest) -> Iterator[Slot]:
+def _workloads(manifest: Manifest, info: BackendInfo) -> Iterator[Slot]:
     for precision, case in itertools.product(manifest.precisions, cases_in(WORKLOADS).values()):
-        if case.level == "smoke" and case.applies_to(PRECISIONS[precision]):
+        if case.level == "smoke" and case.applies_to(info.precision_row(precision)):
             yield from (Slot(case.id, precision, target, None) for target in manifest.targets)
 
 

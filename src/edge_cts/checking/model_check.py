@@ -1,5 +1,6 @@
 """`edge-cts check`: a user's models through the pipeline. Known defects excuse nothing here."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,8 @@ from edge_cts.checking.explain import explain
 from edge_cts.checking.reading import model_addresses, read_models
 from edge_cts.checking.saved_programs import SavedPrograms
 from edge_cts.conformance.diagnosis.models import diagnosed
+from edge_cts.conformance.diagnosis.remedies import Lead, remedied
+from edge_cts.conformance.diagnosis.resemblance import with_resemblances
 from edge_cts.conformance.diagnosis.trials import Trials
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.latency.measuring import measure_one
@@ -56,12 +59,12 @@ def check_models(
                         trials = Trials(runner, backend, precision, target)
                         counter = f"[{len(writer.records) + 1}/{total}]"
                         if record := _check(trials, address, counter, threads, diagnose, errors):
-                            writer.append(record)
-                            print_record(console, record)
+                            writer.append(record := with_resemblances(trials, record, run.versions))
+                            print_record(console, record, advise=True)
                     subject = address.id, backend, precision
                     if saved and (own := [r for r in writer.records if (r.id, r.backend, r.precision) == subject]):
                         console.print(plain(saved.save(runner, address, own, left)), soft_wrap=True)
-                if explains and record and record.verdict is not Verdict.INVALID:
+                if explains and record and record.verdict is not Verdict.INVALID and not record.beyond_limits:
                     with errors.noted(f"the explanation of {address.id}"):
                         reply = trials.probe(explain, address)
                         console.print(plain(reply.value_or(f"No explanation: {reply.why}")), soft_wrap=True)
@@ -76,11 +79,16 @@ def _check(
     trials: Trials, address: Address, counter: str, threads: int, diagnose: bool, errors: SuiteErrors
 ) -> Record | None:
     where = " ".join([trials.backend, trials.precision, *([trials.target] if trials.target != HOST else [])])
-    record = None
+    record, leads = None, list[Lead]()
     with errors.noted(f"{address.id} on {where}"), progress(f"{counter} Checking {address.id} on {where}"):
         record, _ = measure_one(trials.runner, address, trials.backend, trials.precision, threads, False, trials.target)
     if record and diagnose and record.verdict.failed:
+        from edge_cts.conformance.suites.transforms import REFERENCE_PASSES  # slow to import
+
         looking = f"{counter} It gives {record.verdict}; looking for the culprit"
         with errors.noted(f"the diagnosis of {address.id} on {where}"), progress(looking):
-            record = diagnosed(trials, address, record)
+            record = diagnosed(dataclasses.replace(trials, references=REFERENCE_PASSES), address, record, leads.append)
+    if record and leads:
+        with errors.noted(f"a remedy for {address.id} on {where}"), progress(f"{counter} Looking for a remedy"):
+            record = remedied(trials, address, record, leads[0], threads)
     return record

@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from edge_cts.certification.certifying import certify_claim
 from edge_cts.commands import options
 from edge_cts.conformance.errors import UsageError
 
@@ -26,6 +25,8 @@ def certify(
     case_memory: options.CaseMemory = 8192,
 ) -> None:
     """Run the profiles that a manifest claims, and write one file for a reviewer. Exits 1 if not conformant."""
+    from edge_cts.certification.certifying import certify_claim
+
     if init:
         if not backend or manifest or output:
             raise UsageError("--init prints a manifest: edge-cts certify --init --backend B > manifest.toml")

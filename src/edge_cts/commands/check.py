@@ -25,13 +25,15 @@ def check(
         Path | None, typer.Option(metavar="FILE.pte|DIR", help="Write the program if it passes. Several need a folder.")
     ] = None,
     diagnose: Annotated[
-        bool, typer.Option("--diagnose", help="Name each failure's culprit, and the first operator that goes wrong.")
+        bool, typer.Option("--diagnose", help="Name each failure's culprit, and look for a way round it.")
     ] = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Say what the partitioner left on the CPU, and why.")
     ] = False,
     after_pass: options.AfterPass = None,
     threads: Annotated[int, typer.Option(min=1, help="For latency, on both the backend and eager.")] = 1,
+    lift_limits: options.LiftLimits = False,
+    cores: options.Cores = "fastest",
     seed: options.Seed = 0,
     case_timeout: options.CaseTimeout = 1800,
     case_memory: options.CaseMemory = 16384,

@@ -6,10 +6,6 @@ from typing import Annotated
 import typer
 
 from edge_cts.conformance.errors import UsageError
-from edge_cts.reports import comparison_text
-from edge_cts.reports.comparison import compare_runs
-from edge_cts.reports.merging import merge_results, shards_in
-from edge_cts.reports.status import Status
 from edge_cts.reports.text import printable
 
 
@@ -26,13 +22,21 @@ def compare(
     drift: Annotated[
         float, typer.Option(metavar="FACTOR", help="An error that grows more has drifted; inf allows any.")
     ] = 2.0,
+    latency: Annotated[
+        bool, typer.Option(help="Compare latencies. Those too noisy to judge give exit status 3.")
+    ] = True,
     everything: Annotated[bool, typer.Option("--all", help="List every change, and not 20 of each kind.")] = False,
 ) -> None:
     """List new failures, fixes, cases newly declined, accuracy drift and slowdowns. Exits 1 on a regression."""
+    from edge_cts.reports import comparison_text
+    from edge_cts.reports.comparison import compare_runs
+    from edge_cts.reports.merging import merge_results, shards_in
+    from edge_cts.reports.status import Status
+
     if not drift > 1:
         raise UsageError("--drift must be greater than 1")
     (old_run, before), (new_run, after) = merge_results(shards_in(old)), merge_results(shards_in(new))
-    comparison = compare_runs(old_run, before, new_run, after, drift)
+    comparison = compare_runs(old_run, before, new_run, after, drift, latency)
     if not comparison.shared:
         first, second = ("; ".join(sorted({str(r.setup) for r in own})[:4]) or "nothing" for own in (before, after))
         raise UsageError(f"the runs share no case on one backend, precision and target: OLD ran {first}, NEW {second}")

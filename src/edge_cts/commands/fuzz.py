@@ -12,6 +12,7 @@ def fuzz(
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same graphs, in the same order.")] = 0,
     precision: options.Precision = None,
     backend_option: options.BackendOptions = None,
+    lift_limits: options.LiftLimits = False,
     results: options.Results = None,
     output: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For model files. Default: with the results.")

@@ -24,4 +24,4 @@ def lowering(
     """Print the graph that a backend emits, the one that the reference emits, and whether the first is right."""
     from edge_cts.reduction.lowering import show_lowering
 
-    raise typer.Exit(show_lowering(options.request(locals()), model))
+    raise typer.Exit(show_lowering(options.request(locals() | {"lift_limits": True}), model))  # it only shows

@@ -17,7 +17,9 @@ BackendOptions = Annotated[
 ]
 Precisions = Annotated[list[str] | None, Option("--precision", metavar="P,..", help="Default: each backend's first.")]
 Precision = Annotated[str | None, Option("--precision", metavar="P", help="Default: the backend's first.")]
-TARGETS_HELP = "host (the default), native, qemu-aarch64:CPU, qemu-x86_64:CPU, ssh://user@host:port or adb://serial."
+TARGETS_HELP = (
+    "host (the default), native, qemu-aarch64:CPU, qemu-x86_64:CPU, ssh://user@host:port, adb://serial or your own."
+)
 Targets = Annotated[list[str] | None, Option("--target", metavar="T,..", help=TARGETS_HELP)]
 Runners = Annotated[
     list[str] | None, Option("--runner", metavar="[TARGET=]PATH", help="Your own build of the device runner.")
@@ -35,9 +37,13 @@ Imports = Annotated[
     list[str] | None, Option("--import", metavar="MODULE|FILE", help="What defines the model's custom operators.")
 ]
 AfterPass = Annotated[str | None, Option(metavar="NAME", help="Fold constants with this pass first.")]
+LiftLimits = Annotated[
+    bool, Option("--lift-limits", help="Also try what is beyond the limits that a backend declares.")
+]
 Seed = Annotated[int, Option(min=0, help="Changes the data that the suite makes up.")]
 CaseTimeout = Annotated[float, Option(metavar="SECONDS", help="To lower a model, and again to run it.")]
 CaseMemory = Annotated[int, Option(metavar="MB", help="The resident memory that a model may take.")]
+Cores = Annotated[str, Option(metavar="fastest|all|LIST", help="The cores on which latency is measured, as in 4-7.")]
 InProcess = Annotated[bool, Option("--in-process", help="No child processes, so that a debugger works.")]
 
 

@@ -23,6 +23,7 @@ def reduce(
         list[str] | None, typer.Option(metavar="MODULE", help="Look for the id in your own cases too.")
     ] = None,
     after_pass: options.AfterPass = None,
+    lift_limits: options.LiftLimits = False,
     seed: options.Seed = 0,
     case_timeout: options.CaseTimeout = 1800,
     case_memory: options.CaseMemory = 16384,

@@ -24,6 +24,7 @@ from edge_cts.conformance.harness.sources import CATALOGUE, WORKLOADS, Address, 
 from edge_cts.conformance.models.files import HUGGING_FACE, model_case
 from edge_cts.conformance.models.sketches.sketch import Sketch
 from edge_cts.conformance.models.sketches.source import model_file, tensors_path
+from edge_cts.conformance.suites.transforms import REFERENCE_PASSES
 from edge_cts.progress import progress
 from edge_cts.reduction import standalone
 from edge_cts.reduction.reducer import Failing, Shrinker, shrink_keeping_culprit
@@ -73,7 +74,8 @@ def reduce_model(
                 refuse_if_unreadable(runner, backend, address)
         if not address.case().applies_to(runner.process(backend).info.precision_row(precision)):
             raise UsageError(f"the case {address.id} is not run at {precision}")
-        return Reduction(Trials(runner, backend, precision, target), address, output).run(minutes)
+        trials = Trials(runner, backend, precision, target, REFERENCE_PASSES)
+        return Reduction(trials, address, output).run(minutes)
 
 
 class Reduction:
@@ -161,7 +163,7 @@ class Reduction:
         self._wrote_tensors = bool(file.tensors)
 
     def _report(self, start: Failing, shrinker: Shrinker, found: Diagnosis) -> None:
-        self._culprit = f"{found.culprit}. {found.evidence}"
+        self._culprit = f"{found.culprit}. {found.evidence} {found.confirmation or ''}".strip()
         self._save(shrinker.best)
         address = Address(self.output.stem, None, str(self.output), given=self.address.given)
         with progress(f"Checking {self.output}", logged=False):

@@ -18,6 +18,10 @@ from edge_cts.reduction.command import address_of
 def show_lowering(request: Request, model: str) -> int:
     """Gives the exit status."""
     address = replace(_address_of_check(model) or address_of(model), given=request.given)
+    if not request.precisions:
+        request = replace(
+            request, precisions=[row.precision for row in lowerings.ROWS if row.id == model and row.precision]
+        )
     with Runner(request.settings) as runner:
         ((backend, precision),) = request.select(runner).pairs
         reply = Trials(runner, backend, precision).probe(_listing, address)
@@ -44,7 +48,7 @@ def _listing(case: Case, backend: Backend, precision: str, seed: int) -> tuple[s
         raise UsageError(f"{type(backend).__name__} does not show what it emits: its inspector has no builders")
     if not case.applies_to(backend.precision_row(precision)):
         raise UsageError(f"the case {case.id} is not run at {precision}")
-    reference = "Reference, for the whole model in floating point:\n"
+    reference = "Reference, for the whole model:\n"
     reference += reference_listing(case, backend, precision, seed)
     try:
         captured = capture(case, backend, precision, seed)

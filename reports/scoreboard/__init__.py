@@ -1,0 +1,1 @@
+"""Backends and their releases side by side."""
