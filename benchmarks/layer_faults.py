@@ -22,6 +22,7 @@ from edge_cts.backends.base import Backend
 from edge_cts.conformance.case import Case, Model
 from edge_cts.conformance.harness import in_pieces, pipeline
 from edge_cts.conformance.harness.attempts import Attempt
+from edge_cts.conformance.harness.calling import call_program
 from edge_cts.conformance.harness.outcome import Outcome
 from edge_cts.conformance.harness.pipeline import Lowered
 from edge_cts.conformance.harness.sources import CATALOGUE, cases_in
@@ -75,11 +76,11 @@ def trials(programs: list[Lowered], seed: int) -> Iterator[tuple[str, bool, str]
     """Each fault with its layer, whether the whole model alone shows it, and the verdict."""
     backend, rng = Planted(), np.random.default_rng(seed)
     loaded = [(program, backend.load(program.program)) for program in programs]
-    sound = [pipeline.call_program(run, program.calls) for program, run in loaded]
+    sound = [call_program(run, program.calls) for program, run in loaded]
     for fault in itertools.cycle(FAULTS):
         for layer in rng.permutation(backend.layers)[:4]:
             backend.fault, backend.layer, backend.seed = fault, layer, rng.integers(2**31)
-            results = (pipeline.call_program(run, program.calls) for program, run in loaded[::-1])
+            results = (call_program(run, program.calls) for program, run in loaded[::-1])
             if (by_pieces := is_caught(programs[1], sound[1], next(results))) is not None:
                 by_whole = is_caught(programs[0], sound[0], next(results))
                 verdict = "caught" if by_whole or by_pieces else outcome_of(programs, backend).verdict

@@ -7,6 +7,7 @@ A case is here because a product of that kind needs it, whether or not any backe
 from dataclasses import dataclass
 
 FLUSH, NARROW_SUMS, NARROW_FLOATS = "flush-subnormals", "fp16-accumulation", "fp16-floats"
+STATIC_SHAPES, CONTIGUOUS, NO_STATE = "static-shapes", "contiguous", "no-state"
 FLOAT, STATIC = ("fp32", "fp16"), ("int8", "16a8w", "16a4w")
 
 
@@ -25,12 +26,15 @@ class Draft:
     version: int
     summary: str
     allowances: dict[str, tuple[str, ...]]
+    limits: tuple[str, ...]
     cases: tuple[Cases, ...]
 
 
 # An adapter declares its allowances for all precisions at once, so each is permitted where it changes nothing:
 # fp16-accumulation at fp32, and fp16-floats at fp32 and fp16.
 ANY = FLUSH, NARROW_SUMS, NARROW_FLOATS
+# A limit is permitted where a product of that kind can live within it. An app can always hand over contiguous tensors.
+ALL_LIMITS = STATIC_SHAPES, CONTIGUOUS, NO_STATE
 
 # What must be delegated is the backbone of ResNet, MobileNet, EfficientNet and U-Net. What may be declined costs little
 # on the CPU, or belongs to fewer models; but a backend that takes it must get it right.
@@ -39,15 +43,17 @@ VISION = Draft(
     2,
     "Convolutional classifiers, detectors and segmenters",
     dict.fromkeys(FLOAT, ANY),
+    ALL_LIMITS,
     (
         Cases(
             FLOAT,
             """
             conv2d: plain kernel_1 kernel_1x5 stride_2 padding_1 padding_2x0 dilation_2 groups_two groups_depthwise
               groups_multiplier batch_one bias_none terms_1152 values_signs form_channels_last
+              extent_tiles extent_pointwise extent_depthwise extent_stem extent_kernel extent_plane
             conv_transpose2d: plain stride_2 padding_1
             linear: plain bias_none features_65x33
-            max_pool2d: plain kernel_3 padding_1 values_negative
+            max_pool2d: plain kernel_3 padding_1 values_negative extent_plane
             avg_pool2d: plain
             mean: plain
             upsample_bilinear: plain corners_true
@@ -64,14 +70,17 @@ VISION = Draft(
             chain: conv+relu conv+relu6 conv+batch_norm+relu depthwise+batch_norm conv+max_pool conv+global_pool
               conv+channel_cat conv+upsample pad+strided_conv
             block: inverted_residual-plain inverted_residual-channels_last unet_level-plain classifier-plain patches
+              inverted_residual-batch_one classifier-batch_one
+            calls: stateless
             """,
         ),
         Cases(
             FLOAT,
             """
             conv2d: padding_same
-            conv_transpose2d: groups_depthwise
-            batch_norm: plain
+            conv_transpose2d: groups_depthwise extent_tiles
+            batch_norm: plain range_small_eps
+            mean: extent_plane
             group_norm: plain
             instance_norm: plain
             max_pool2d: ceil_mode_true dilation_2
@@ -86,7 +95,7 @@ VISION = Draft(
             hardsigmoid: plain
             gelu: plain
             softmax: dim_1
-            argmax: dim_1
+            argmax: dim_1 range_ties
             permute: plain
             slice: plain
             pad_reflect: axes_2
@@ -101,18 +110,19 @@ VISION = Draft(
 # Sums of thousands of terms are the everyday work here, and fp16 accumulators lose most of their digits on those.
 TRANSFORMER = Draft(
     "transformer",
-    1,
+    2,
     "Encoders and decoders, with a key-value cache",
     {"fp32": ANY, "fp16": (FLUSH, NARROW_FLOATS)},
+    (STATIC_SHAPES, CONTIGUOUS),  # Its cache is state.
     (
         Cases(
             FLOAT,
             """
             linear: plain leading_1 leading_2x3 leading_2x3x4 features_65x33 bias_none terms_1152 terms_4099
-              values_signs positive_terms
-            bmm: plain shapes_1x1x7_by_1x7x1 shapes_2x9x65_by_2x65x17 values_signs
+              values_signs positive_terms extent_tiles extent_one_row
+            bmm: plain shapes_1x1x7_by_1x7x1 shapes_2x9x65_by_2x65x17 values_signs extent_tiles
             matmul: plain
-            softmax: plain shape_2x3x5 shape_259
+            softmax: plain shape_2x3x5 shape_259 range_late_peak
             gelu: plain shape_259
             sigmoid: plain
             tanh: plain
@@ -122,17 +132,21 @@ TRANSFORMER = Draft(
             transpose: dims_m1xm2
             permute: order_1x0x2x3
             cat: dim_m1
-            block: feed_forward-plain gated-plain rms_norm-plain rotary-plain attention kv_cache
+            block: feed_forward-plain gated-plain rms_norm-plain rotary-plain attention kv_cache attention-batch_one
+            calls: stateless
+            long: skips
             """,
         ),
         Cases(
             FLOAT,
             """
             attention: plain lengths_1x7 mask_additive mask_boolean causal_true scale_0.7 grouped_true
-            layer_norm: plain shape_2x768 affine_none eps_0.3
+              extent_keys extent_causal_few_queries extent_mask_of_keys
+            block: encoder_layer-batch_one
+            layer_norm: plain shape_2x768 affine_none eps_0.3 range_squares range_small_eps
             rms_norm: plain shape_2x768
-            embedding: plain dtype_int32
-            gelu: approximate_tanh
+            embedding: plain dtype_int32 extent_vocabulary
+            gelu: approximate_tanh range_float16
             silu: plain
             rsqrt: plain
             sin: plain
@@ -148,7 +162,7 @@ TRANSFORMER = Draft(
             slice: dim_m1
             split: dim_m1
             reshape: plain
-            argmax: plain
+            argmax: plain range_ties
             topk: plain
             shared: embedding_and_linear
             """,
@@ -160,7 +174,8 @@ TRANSFORMER = Draft(
 )
 
 _QUANTIZED_LINEAR = """
-    linear: plain leading_1 leading_2x3 leading_2x3x4 features_8x8 features_65x33 bias_none terms_1152
+    linear: plain leading_1 leading_2x3 leading_2x3x4 features_8x8 features_65x33 bias_none terms_1152 extent_tiles
+    calls: stateless
     chain: linear+linear
     block: feed_forward-plain gated-plain
 """
@@ -170,13 +185,14 @@ QUANTIZED = Draft(
     2,
     "Integer inference, from the backend's own quantizer",
     dict.fromkeys((*STATIC, "int8-dynamic"), ANY),
+    ALL_LIMITS,
     (
         Cases((*STATIC, "int8-dynamic"), _QUANTIZED_LINEAR),
         Cases(
             STATIC,
             """
             conv2d: plain kernel_1 stride_2 padding_1 padding_2x0 dilation_2 groups_two groups_depthwise
-              groups_multiplier batch_one bias_none terms_1152
+              groups_multiplier batch_one bias_none terms_1152 extent_tiles extent_depthwise
             add: plain mixed_ranges shapes_2x3x4x5_with_1x3x1x1
             mul: plain
             cat: plain mixed_ranges
@@ -228,6 +244,7 @@ DYNAMIC_SHAPES = Draft(
     2,
     "One program for many batch sizes, lengths and image sizes",
     dict.fromkeys(FLOAT, ANY),
+    (CONTIGUOUS, NO_STATE),
     (
         Cases(
             FLOAT,
@@ -252,6 +269,8 @@ DYNAMIC_SHAPES = Draft(
               conv+global_pool-dynamic2
             block: inverted_residual-dynamic1 unet_level-dynamic1 classifier-dynamic1 feed_forward-dynamic1
               feed_forward-dynamic2 gated-dynamic2
+            growth: linear conv depthwise_batch from_the_largest
+            calls: many_sizes
             """,
         ),
         Cases(
@@ -275,6 +294,7 @@ DYNAMIC_SHAPES = Draft(
             unsqueeze: form_dynamic2
             chain: conv+reshape-dynamic1 conv+slice-dynamic1 conv+channel_cat-dynamic2 conv+pad-dynamic2
             block: squeeze_excite-dynamic1 rms_norm-dynamic2 rotary-dynamic2
+            growth: pools attention partitions
             """,
             may_decline=True,
         ),
@@ -285,9 +305,10 @@ DYNAMIC_SHAPES = Draft(
 # plausible numbers.
 NONFINITE = Draft(
     "nonfinite",
-    1,
+    2,
     "Infinities and NaN, treated as PyTorch treats them",
     dict.fromkeys(FLOAT, ANY),
+    ALL_LIMITS,
     (
         Cases(
             FLOAT,
@@ -349,6 +370,7 @@ PASSES = Draft(
     2,
     "Fusion, constant folding and changes of layout",
     dict.fromkeys(FLOAT, ANY),
+    ALL_LIMITS,
     (
         Cases(
             FLOAT,
@@ -433,4 +455,70 @@ PASSES = Draft(
     ),
 )
 
-DRAFTS = VISION, TRANSFORMER, QUANTIZED, DYNAMIC_SHAPES, NONFINITE, PASSES
+# The linear layers hold nearly all of a decoder's weights, so they are all that is asked of its quantizer.
+LANGUAGE_MODEL = Draft(
+    "language-model",
+    1,
+    "Decoders of real widths and vocabularies, over many steps",
+    {"fp32": ANY, "fp16": (FLUSH, NARROW_FLOATS), "8da4w": ANY},
+    (CONTIGUOUS,),  # Prompts have any length.
+    (
+        Cases(
+            (*FLOAT, "8da4w"),
+            "language: logits tied projection-one_token projection-prompt gated decoding prompt_in_parts layer",
+        ),
+        Cases(FLOAT, "language: rms_norm rotary grouped_attention  softmax: range_late_peak"),
+        Cases(
+            FLOAT,
+            """
+            language: embedding
+            embedding: extent_vocabulary
+            attention: extent_width extent_shared_heads extent_causal_few_queries
+            rms_norm: range_squares range_small_eps
+            silu: range_float16
+            index_put: extent_cache
+            integer: item-cache_position
+            calls: ring
+            argmax: extent_long range_ties
+            topk: extent_long
+            """,
+            may_decline=True,
+        ),
+    ),
+)
+
+# Two programs at once are left out: no device runner can show that, so no target could be conformant.
+RUNTIME = Draft(
+    "runtime",
+    1,
+    "Threads, methods, long runs, long graphs and control flow",
+    dict.fromkeys(FLOAT, ANY),
+    (STATIC_SHAPES, CONTIGUOUS),  # Long runs and methods are about state.
+    (
+        Cases(
+            FLOAT,
+            """
+            calls: stateless recurrent
+            threads: linear linear_one_row bmm conv depthwise_and_pool elementwise
+            methods: equal_shapes shared_weights shared_state
+            long: skips partitions all_alive
+            relaid: conv linear
+            """,
+        ),
+        Cases(
+            FLOAT,
+            """
+            calls: ring
+            threads: reductions softmax_and_norm
+            long: views mixed_sizes
+            control: cond-two_in_a_row cond-nested cond-between_layers cond-state map-linear map-dynamic scan-recurrent
+              while_loop-counted
+            integer: slice_start item-window
+            """,
+            may_decline=True,
+        ),
+        Cases(("fp32",), "distribution: rand randn bernoulli dropout", may_decline=True),
+    ),
+)
+
+DRAFTS = VISION, TRANSFORMER, QUANTIZED, DYNAMIC_SHAPES, NONFINITE, PASSES, LANGUAGE_MODEL, RUNTIME

@@ -5,20 +5,30 @@ python tools/release_profiles.py
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
 from profile_lists import DRAFTS, Cases, Draft
 
-from edge_cts.backends.base import Allowance, Backend
+from edge_cts.backends.base import Allowance, Backend, Limit
 from edge_cts.certification.must_pass import installed_definition
+from edge_cts.conformance.harness.declared_limits import BeyondLimits
 from edge_cts.conformance.harness.delegation import subject_of
-from edge_cts.conformance.harness.preparation import prepare
+from edge_cts.conformance.harness.preparation import hold_to_limits, prepare
 from edge_cts.conformance.harness.sources import Address
 from edge_cts.reference.precision import PRECISIONS
-from edge_cts.reports.certification.profile import FOLDER, Group, Profile, Requirement, Terms
-
-SEED, WAIVER_CAP_PERCENT = 0, 10
+from edge_cts.reports.certification.profile import (
+    FOLDER,
+    SEED,
+    WAIVER_CAP_PERCENT,
+    Group,
+    Profile,
+    Requirement,
+    Terms,
+    load_profile,
+    released,
+)
 
 
 def ids_in(listed: str) -> Iterator[str]:
@@ -39,6 +49,16 @@ def group_of(cases: Cases) -> Group:
     return Group(**terms, cases=digests)
 
 
+def excused_by_limits(draft: Draft) -> dict[str, tuple[str, ...]]:
+    beyond: dict[str, tuple[str, ...]] = dict.fromkeys(draft.limits, ())
+    for id in (id for cases in draft.cases if not cases.may_decline for id in ids_in(cases.listed)):
+        try:
+            hold_to_limits(Address(id).case().model(SEED), list(map(Limit, draft.limits)))
+        except BeyondLimits as error:
+            beyond |= {limit: (*beyond[limit], id) for limit in error.outcome.limits}
+    return beyond
+
+
 def profile_of(draft: Draft) -> Profile:
     terms = Terms(
         name=draft.name,
@@ -47,6 +67,7 @@ def profile_of(draft: Draft) -> Profile:
         seed=SEED,
         waiver_cap_percent=WAIVER_CAP_PERCENT,
         allowances=draft.allowances,
+        limits=excused_by_limits(draft),
         groups=tuple(map(group_of, draft.cases)),
     )
     return Profile(**dict(terms), digest=terms.computed_digest())
@@ -61,9 +82,18 @@ class _Declaring(Backend):
     load = lower
 
 
+def _trials(profile: Profile) -> list[tuple[Requirement, tuple[str, ...]]]:
+    requirements = profile.requirements("", list(profile.allowances))
+    return [(replace(each, may_decline=False), profile.allowances[each.precision]) for each in requirements]
+
+
 def unjudgeable(profile: Profile) -> Iterator[str]:
-    """The cases that would be `invalid` for some backend, which nobody could then certify. Checks are not tried."""
-    for requirement in profile.requirements("", list(profile.allowances)):
+    """The cases that would be `invalid` for some backend, which nobody could then certify.
+
+    Checks are not tried, nor is what a released profile holds on the same terms.
+    """
+    tried = {each for label in released() for each in _trials(load_profile(label))}
+    for requirement, _ in (each for each in _trials(profile) if each not in tried):
         case, precision = Address(requirement.id).case(), str(requirement.precision)
         if not case.applies_to(PRECISIONS[precision]):
             yield f"{case.id} does not apply to {precision}"

@@ -1,4 +1,7 @@
-"""Takes the README's picture of a report: python tools/report_screenshot.py REPORT.html docs/report.png"""
+"""Takes the README's picture, which is the top of a page:
+
+edge-cts report --scoreboard DIR... && python tools/report_screenshot.py scoreboard.html docs/report.png
+"""
 
 import shutil
 import sys
@@ -11,7 +14,10 @@ if __name__ == "__main__":
     with sync_playwright() as playwright:
         quiet = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
-        page = browser.new_page(viewport={"width": 1200, "height": 960})
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
         page.goto(report.resolve().as_uri())
-        page.screenshot(path=picture)
+        top = page.locator("header").bounding_box()
+        assert top is not None
+        area = {"x": top["x"] - 16, "y": 0, "width": top["width"] + 32, "height": top["y"] + top["height"] + 16}
+        page.screenshot(path=picture, full_page=True, clip=area)
         browser.close()

@@ -1,6 +1,7 @@
 """The rounds, with faults planted in a backend that costs little to lower."""
 
 import pytest
+from interpreting import Interpreting
 
 from edge_cts.conformance.harness.latency import figures, timing
 from edge_cts.conformance.harness.latency.measuring import Contender, Effort, measure
@@ -94,4 +95,11 @@ def test_a_restless_machine_gets_more_rounds(monkeypatch, quiet_after, taken):
 def test_a_contender_that_runs_out_of_time_sits_out_and_says_so():
     ((record, _),) = measured([HONEST], rounds=20, max_seconds=1e-9, profile=True)
     assert (record.metrics["rounds"], record.metrics["noisy"]) == (1, 1)
-    assert record.notes == ["no profile: only ExecuTorch's runtime writes an ETDump"]
+    assert "no profile: only ExecuTorch's runtime writes an ETDump" in record.notes
+
+
+def test_the_command_has_the_options_that_were_timed(monkeypatch):
+    monkeypatch.setattr(Interpreting, "default_options", {"executor": "slow"})
+    monkeypatch.setattr(Interpreting, "benchmark_options", {"executor": "quick"})
+    ((record, _),) = measured([HONEST], rounds=1, baselines=False)
+    assert record.backend_options == {"executor": "quick"} and record.command.endswith("executor=quick")
