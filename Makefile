@@ -6,7 +6,9 @@ BIN := .venv/bin
 smoke: .venv/installed
 	$(BIN)/pytest conformance --level smoke -q --benchmark-columns=median,iqr,rounds
 
+# The tests start Python hundreds of times, and may be told to write no bytecode themselves.
 test: .venv/installed
+	$(BIN)/python -m compileall -q backends conformance reference reports src tests/support
 	$(BIN)/pytest -q -n 2
 
 lint: .venv/installed

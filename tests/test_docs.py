@@ -31,6 +31,7 @@ from edge_cts.conformance.harness.checks.running import check_here
 from edge_cts.conformance.known_defects.expectations import read_expectations
 from edge_cts.reference.precision import PRECISIONS
 from edge_cts.reports.certification.manifest import parse_manifest
+from edge_cts.reports.certification.own_profile import parse_own_profile
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -120,12 +121,12 @@ def test_python_examples_run(page):
 
 
 def test_toml_examples_are_read(folder):
-    assert sorted(map(file_name, blocks("toml"))) == ["known.toml", "manifest.toml", "pyproject.toml"]
+    assert sorted(map(file_name, blocks("toml"))) == ["camera.toml", "known.toml", "manifest.toml", "pyproject.toml"]
     assert read_expectations(folder / "known.toml")[0].ceiling
     assert parse_manifest("manifest.toml", (folder / "manifest.toml").read_bytes()).waiver
-    [(group, adapters)] = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["entry-points"].items()
-    for name, value in adapters.items():
-        entry = EntryPoint(name, value, group)
+    assert parse_own_profile("camera.toml", (folder / "camera.toml").read_bytes()).own_precisions
+    groups = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["entry-points"]
+    for entry in (EntryPoint(name, value, group) for group in groups for name, value in groups[group].items()):
         assert f"class {entry.attr}(" in (folder / f"{entry.module}.py").read_text()
 
 

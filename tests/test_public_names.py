@@ -7,21 +7,25 @@ import pytest
 # Add to this. A name leaves it only with an upgrade step in CHANGELOG.md.
 PUBLIC = {
     "backends.base": """
-        Allowance Backend ExportSetting Inexpressible Node Platform Precision Program Runnable TargetNeeds Unavailable
+        Allowance Backend ExportSetting Inexpressible Limit Node Platform Precision Program Runnable TargetNeeds
+        Unavailable
     """,
     "backends.edge_graph": "to_aten",
     "backends.executorch_backend": "ExecuTorchBackend",
     "backends.inspection.inspector": "BuilderInspector Inspector PartitionerInspector PassInspector",
+    "backends.inspection.spelling": "add_after add_before follow_with",
     "backends.qnn": "QnnBackend",
     "backends.qnn_capture": "capture_graphs",
+    "backends.simulator": "Delegate NamedData SimulatedBackend Simulator SimulatorError Slot",
     "backends.targets.building": "SOURCES",
+    "backends.targets.own": "OwnTarget",
     "backends.xnnpack": "XnnpackBackend",
     "backends.xnnpack_capture": "read_graphs",
-    "conformance.case": "Case Model",
+    "conformance.case": "Case Model Usage",
     "conformance.diagnosis.kernels": "name_kernel",
     "conformance.diagnosis.lowerings": "LoweringFinding interpret_delegates",
     "conformance.diagnosis.passes": "PassStep PassTrace trace_passes",
-    "conformance.operands": "Dynamic Operand State W X case",
+    "conformance.operands": "Dynamic Integer Operand State Usage W X case",
     "conformance.plugin": "pytest_addoption",
     "conformance.suites.transforms": "REFERENCES",
     "conformance.task": "Sample",
