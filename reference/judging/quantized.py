@@ -35,7 +35,7 @@ _APPROXIMATED_STEPS, _APPROXIMATED_NOISE = (3, 32), (0.5, 5.0)
 _DYNAMIC_NOISE = 0.3  # a kernel may choose a scale for each row where the graph has one for all
 _INTEGER_KERNELS = operators.SUMS_OF_PRODUCTS | operators.AVERAGES | {"add", "sub", "mul"}
 _STATIC = "dequantize_per_tensor", "dequantize_per_channel"
-_WEIGHT_STEPS = 0.03  # over the number of levels: kernels keep the scales of channels in fixed point
+_FIXED_POINT_SCALE = 2**-15  # a kernel may keep the scales of channels as 16-bit multipliers
 
 
 def is_dynamic(node: Node) -> bool:
@@ -75,9 +75,10 @@ def weight_error(node: Node) -> float:
     errors = [0.0]
     for source in ancestors(node.all_input_nodes[1:], only_moves):
         if is_dequantize(source) and not is_dynamic(source):
-            # A kernel may keep the scales of blocks in bfloat16.
-            blockwise = "affine" in name_of(source) or "group" in name_of(source)
-            errors.append(unit_roundoff(torch.bfloat16) / 2 if blockwise else _WEIGHT_STEPS / levels_of(source))
+            if "affine" in name_of(source) or "group" in name_of(source):
+                errors.append(unit_roundoff(torch.bfloat16) / 2)  # A kernel may keep the scales of blocks in bfloat16.
+            elif levels_of(source) <= 256:
+                errors.append(_FIXED_POINT_SCALE)
     return max(errors)
 
 

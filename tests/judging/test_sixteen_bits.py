@@ -111,6 +111,7 @@ _OTHERS = {
     # At 4 bits, the second weight of each row lies between two steps.
     "sliced": case("sliced", lambda x, w: F.linear(x, w[:2]), X(64, 2), W(3, 2).exactly([[1.4, 0.5]])),
     "flip": case("flip", lambda x: x.flip(0), X(200)),
+    "long": case("long", F.linear, X(16, 4096), W(16, 4096)),
 }
 
 
@@ -147,6 +148,19 @@ def test_a_small_channel_is_held_to_its_own_unit():
 
 def test_a_scale_that_is_off_by_two_percent_fails():
     assert verdict("deconv", op_conv_transpose2d=after(lambda y: y * 1.02)) == "wrong-result"
+
+
+@pytest.mark.parametrize(
+    ("change", "wanted"),
+    [
+        (lambda y: y * (1 + 2**-15), "pass"),
+        (lambda y: y * 1.002, "wrong-result"),
+        (lambda y: y.bfloat16().float(), "wrong-result"),
+    ],
+    ids=["fixed-point scale", "wrong scale", "bfloat16 sum"],
+)
+def test_weights_of_few_bits_do_not_excuse_a_long_sum(change, wanted):
+    assert verdict("long", op_linear=lambda *given: change(Truncating().op_linear(*given))) == wanted
 
 
 def test_a_function_may_run_in_float16_only_where_that_is_declared():
