@@ -5,7 +5,8 @@ Which sample an id stands for can change with torch's version, so these carry th
 """
 
 import functools
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -34,17 +35,31 @@ def cases() -> Iterator[Case]:
 
 
 def _build(name: str, index: int, rng: np.random.Generator) -> Model:
-    # It takes seconds to import, and changes torch's global settings, so only a case's own process does it.
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    info = next(info for info in op_db if info.name == name and not info.variant_test_name)
-    samples = list(info.sample_inputs("cpu", torch.float32))
+    operator, samples = _entry(name)
     sample = samples[index * (len(samples) - 1) // (_SAMPLES - 1)]
     args, kwargs = tree_map_only(torch.Tensor, _operand, ((sample.input, *sample.args), sample.kwargs))
     # In a layer, all but the first are weights.
     if name.startswith("nn."):
         args = (args[0], *tree_map_only(Operand, Operand.as_constant, args[1:]))
-    return case("sample", info.op, *args, **kwargs).build(rng)
+    return case("sample", operator, *args, **kwargs).build(rng)
+
+
+@functools.cache
+def _entry(name: str) -> tuple[Callable[..., Any], list[Any]]:
+    info = next(info for info in _database() if info.name == name and not info.variant_test_name)
+    return info.op, list(info.sample_inputs("cpu", torch.float32))
+
+
+def _database() -> list[Any]:
+    """It takes seconds to import, and changes torch's global settings, so only a case's own process does it."""
+    # Over half of that time is SciPy's, which gives only reference results, and is optional.
+    hidden = sys.modules.setdefault("scipy", None) is None  # type: ignore[arg-type]
+    try:
+        from torch.testing._internal.common_methods_invocations import op_db
+    finally:
+        if hidden:
+            del sys.modules["scipy"]
+    return op_db
 
 
 def _operand(tensor: torch.Tensor) -> Any:
