@@ -83,9 +83,10 @@ def weight_error(node: Node) -> float:
 
 
 def truncation(node: Node, arguments: Arguments, result: Tensor) -> Tensor | None:
-    """The unit that a kernel with a 16-bit operand may cut its sum down to, however small that sum is.
+    """How much a kernel with a 16-bit operand may cut off its sum, however small that sum is.
 
-    Hardware multiplies bytes, and keeps only whole products of the top ones. A pool keeps its input's steps.
+    Hardware multiplies bytes, and keeps only whole products of the top ones. It cuts a bias to those too, on its own.
+    A pool keeps its input's steps.
     """
     name = name_of(node)
     pools = "avg_pool" in name
@@ -100,7 +101,8 @@ def truncation(node: Node, arguments: Arguments, result: Tensor) -> Tensor | Non
         return None
     steps = [_step_behind(operands[key], arguments[key], result, of_weight=key == "weight") for key in factors]
     low_bytes = 1.0 if pools else math.prod(max(each / 2**8, 1) for each in levels)
-    return torch.full_like(result, low_bytes) * math.prod(steps)
+    cuts = 2 if "bias" in operands or "beta" in arguments else 1
+    return torch.full_like(result, cuts * low_bytes) * math.prod(steps)
 
 
 def _step_behind(dequantize: Node, operand: Tensor, result: Tensor, of_weight: bool) -> Tensor | float:

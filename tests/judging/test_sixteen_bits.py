@@ -56,7 +56,7 @@ class _Exporter(XnnpackBackend):
 
 
 class Truncating(Interpreting):
-    """Rounds each sum down to `units` times the product of its operands' top bytes, and a pool to its input's steps."""
+    """Rounds each sum and bias down to `units` times the product of its operands' top bytes, and a pool to its input's steps."""
 
     precisions = ("16a4w",)
     units = 1
@@ -80,7 +80,10 @@ class Truncating(Interpreting):
 
     def op_linear(self, op, arguments):
         x, weight, *_ = arguments.values()
-        return self._cut(op(**arguments), x.top_byte * weight.top_byte)
+        unit = x.top_byte * weight.top_byte
+        if (bias := arguments.get("bias")) is not None:
+            return self._cut(op(x, weight), unit) + self._cut(bias, unit)
+        return self._cut(op(**arguments), unit)
 
     op_conv2d = op_conv_transpose2d = op_matmul = op_linear
 
@@ -92,6 +95,7 @@ CASES = {
     each.id: each
     for each in (
         case("linear", F.linear, X(64, 2), W(8, 2)),
+        case("biased", F.linear, X(64, 2), W(8, 2), W(8)),
         case("unequal_channels", F.linear, X(64, 2), W(2, 2).exactly([[1.0, -0.4], [0.01, 0.007]])),
         case("deconv", lambda x, w: F.conv_transpose2d(x, w, stride=2), X(1, 2, 6, 6), W(2, 4, 2, 2)),
         case("matmul", torch.matmul, X(24, 2), X(2, 24)),
