@@ -77,7 +77,7 @@ class SshMachine(Machine):
                     with path.open("rb") as content:
                         archive.addfile(entry, content)
             bundle.seek(0)
-            _completed(self.command(f"cd {shlex.quote(folder)} && tar -xf -"), _copying_seconds(files), bundle)
+            _completed(self.command(f"cd {shlex.quote(folder)} && tar -xf -"), copying_seconds(files), bundle)
 
 
 class AdbMachine(Machine):
@@ -92,7 +92,7 @@ class AdbMachine(Machine):
 
     def push(self, files: Mapping[str, Path], folder: str) -> None:
         for name, path in files.items():
-            _completed(self._adb("push", str(path.resolve()), f"{folder}/{name}"), _copying_seconds({name: path}))
+            _completed(self._adb("push", str(path.resolve()), f"{folder}/{name}"), copying_seconds({name: path}))
 
     def _adb(self, *words: str) -> list[str]:
         return [installed("adb", "adb"), "-s", self._serial, *words]
@@ -109,7 +109,7 @@ def last_words(output: bytes) -> str:
     return " ".join(lines[-3:])[-600:].removesuffix(".")
 
 
-def _copying_seconds(files: Mapping[str, Path]) -> float:
+def copying_seconds(files: Mapping[str, Path]) -> float:
     return ANSWER_SECONDS + sum(path.stat().st_size for path in files.values()) / _SLOWEST_BYTES_A_SECOND
 
 

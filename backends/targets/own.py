@@ -3,13 +3,15 @@
 import contextlib
 import pkgutil
 import re
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from edge_cts.backends.base import Unavailable
-from edge_cts.backends.targets.machines import ConnectionLost, Machine
+from edge_cts.backends.targets.machines import ConnectionLost, Machine, copying_seconds
 
 __all__ = ["OwnTarget"]
 
@@ -59,7 +61,7 @@ class OwnMachine(Machine):
     def push(self, files: Mapping[str, Path], folder: str) -> None:
         try:
             with self._calling("push"):
-                self.target.push(files, folder)
+                _in_time(lambda: self.target.push(files, folder), copying_seconds(files))
         except Unavailable as error:  # A copy that fails is tried again, as over ssh.
             raise ConnectionLost(error.cause) from error
 
@@ -67,10 +69,26 @@ class OwnMachine(Machine):
     def _calling(self, method: str) -> Iterator[None]:
         try:
             yield
-        except Unavailable:
+        except (Unavailable, ConnectionLost):
             raise
         except Exception as error:
             raise Unavailable(f"{method}() raised {_told(error)}", f"correct {self.provider}") from error
+
+
+def _in_time(push: Callable[[], None], seconds: float) -> None:
+    """In a daemon thread, since a pool would wait at exit for one that hangs."""
+    done = Future[None]()
+
+    def run() -> None:
+        try:
+            done.set_result(push())
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    if not wait([done], seconds).done:
+        raise ConnectionLost(f"push() did not return within {seconds:.0f} s")
+    done.result()
 
 
 def installed_targets() -> dict[str, EntryPoint]:

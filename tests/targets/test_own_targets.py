@@ -2,11 +2,13 @@
 
 import importlib
 import re
+import threading
 from pathlib import Path
 
 import pytest
 import vendors_package
 
+from edge_cts.backends.targets import machines
 from edge_cts.backends.targets.machines import ConnectionLost
 from edge_cts.conformance.errors import UsageError
 from edge_cts.conformance.harness.devices import Devices, TargetLost, named_target
@@ -95,4 +97,13 @@ def test_a_mistake_in_the_class_is_named(board, monkeypatch, member, value, mess
 
 def test_a_copy_that_fails_is_a_lost_connection(tmp_path):
     with pytest.raises(ConnectionLost, match=r"push\(\) raised CalledProcessError"):
-        named_target("acme-lab://8").machine.push({"file": Path("acmectl")}, str(tmp_path))
+        named_target("acme-lab://8").machine.push({"file": Path(__file__)}, str(tmp_path))
+
+
+def test_a_copy_that_hangs_is_a_lost_connection(board, monkeypatch, tmp_path):
+    released = threading.Event()
+    monkeypatch.setattr(board, "push", lambda *_: released.wait())
+    monkeypatch.setattr(machines, "ANSWER_SECONDS", 0.1)
+    with pytest.raises(ConnectionLost, match=r"^push\(\) did not return within"):
+        named_target("acme-lab://7").machine.push({"file": Path(__file__)}, str(tmp_path))
+    released.set()
