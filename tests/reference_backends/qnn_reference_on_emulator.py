@@ -31,8 +31,10 @@ def run(cases, precision):
         lowered = pipeline.lower(cases, BACKEND, precision, 0)
     results = pipeline.execute(lowered, BACKEND)
     ops = (op for call in spy.call_args_list for op in call.args[0].ops)
+    outcomes = {part.id: pipeline.conclude(lowered, part, results) for part in lowered.parts}
     return {
-        "verdicts": {part.id: pipeline.conclude(lowered, part, results).verdict for part in lowered.parts},
+        "verdicts": {id: outcome.verdict for id, outcome in outcomes.items()},
+        "errors": {id: outcome.metrics.get("max_error") for id, outcome in outcomes.items()},
         "layers": [[x.dtype.name for x in op.inputs] for op in ops if op.type == "Conv2d"],
     }
 
@@ -49,6 +51,8 @@ def gather():
             "hard": run([catalogue[id] for id in HARD], "fp16"),
             "int8": run([LAYER, catalogue["split/dim_0"], catalogue["conv_transpose3d/plain"]], "int8"),
         }
+    with patch.object(qnn_reference, "with_quantization_kept", lambda graph: graph):
+        seen["unsaturated"] = run([catalogue["split/dim_0"]], "int8")
     with patch.object(QnnOps, "clamp", lambda self, x, low, high: x):
         return seen | {"faulty": run([LAYER], "fp16")}
 

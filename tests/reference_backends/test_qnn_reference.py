@@ -20,5 +20,10 @@ def test_a_quantized_layer_runs_in_integers_and_a_quantize_still_rounds(seen):
     assert seen["int8"]["layers"] == [["UFIXED_POINT_8", "SFIXED_POINT_8"]]
 
 
+def test_a_quantize_still_saturates(seen):
+    """No verdict shows it, since the bounds let a backend give the true value instead."""
+    assert seen["int8"]["errors"]["split/dim_0"] < 0.03 < 0.1 < seen["unsaturated"]["errors"]["split/dim_0"]
+
+
 def test_a_fault_in_a_reference_shows(seen):
     assert seen["faulty"]["verdicts"] == {"layer": "wrong-result"}
