@@ -261,6 +261,14 @@ def _activations() -> Iterator[Case]:
     )
 
 
+def _behind_a_clamp() -> Iterator[Case]:
+    """Alone, these have results as wide as their operand, so a quantized kernel that never rescales is right."""
+    functions: dict[str, Any] = {"neg": torch.neg, "abs": torch.abs, "leaky_relu": F.leaky_relu}
+    functions |= {"add": lambda x: x + 1.5, "rsub": lambda x: 1.5 - x}
+    for name, function in functions.items():
+        yield case(f"{name}/after_clamp", lambda x, f=function: f(x.clamp(-1, 2)), X(3, 67), subject=name)
+
+
 def cases() -> Iterator[Case]:
     for name in (*COMMON.split(), *RARE.split()):
         common = name in COMMON.split()
@@ -277,3 +285,4 @@ def cases() -> Iterator[Case]:
     yield from _arithmetic()
     yield from _divisions()
     yield from _predicates()
+    yield from _behind_a_clamp()

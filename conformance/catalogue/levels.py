@@ -84,6 +84,7 @@ _ALWAYS_CORE = re.compile(
     r"conv(2d|1d|_transpose2d)/(groups|stride|padding|dilation|bias|kernel)_[^-]*$|conv[12]d/grid-.*1-padding_same"
     r"|cat/(count_6|mixed_ranges)$|max_pool2d/(ceil_mode_true|dilation_2)$|linear/(leading_(rank0|2x3)|bias_none)$"
     r"|pad/value_1.5$|hardtanh/bounds_0x1$|add/(scalar_2|alpha_2|mixed_ranges)$|index_put/small_values"
+    r"|\w+/after_clamp$"
 )
 
 
