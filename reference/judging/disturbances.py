@@ -113,7 +113,7 @@ def add_rounding(result: Values, rounding: Rounding, arguments: Arguments, noise
             continue
         size, common = rounding.of_result(arguments, exact)
         if (unit := quantized.truncation(rounding.node, arguments, exact)) is not None:
-            size = torch.maximum(size, unit / 12**0.5)
+            size = result.least_spread = torch.maximum(size, unit / 12**0.5)
         sizes.append(size)
         if (spared := rounding.spares(exact)) is not None:
             size = size.masked_fill(spared, 0.0)

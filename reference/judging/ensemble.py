@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from edge_cts.reference.arithmetic import Arithmetic, unit_roundoff
-from edge_cts.reference.judging import control_flow, disturbances, fake_quantize, quantized, structure
+from edge_cts.reference.judging import control_flow, disturbances, fake_quantize, operators, quantized, structure
 from edge_cts.reference.judging.expected import OracleDisagrees
 from edge_cts.reference.judging.members import MEMBERS, Environment, Values, caller, is_float, leaves_of
 from edge_cts.reference.judging.oracle import evaluate, widened
@@ -128,6 +128,8 @@ class Ensemble:
         formats = [each.storage for each in operands] + [_format_of(node.meta.get("val"))]
         result = Values([], max(formats, key=unit_roundoff), any(each.varies for each in operands))
         result.random = any(each.random for each in operands) or self._reads_random_state(node, values)
+        if name_of(node) in operators.ACTIVATIONS:
+            result.least_spread = operands[0].least_spread
         storage = torch.float32 if quantized.runs_in_integers(node) else self.arithmetic.storage(result.storage)
         ran = NodeRun(node, result, Rounding(node, storage, self.arithmetic), all(each.is_certain for each in operands))
         if (nested := self._nested(node, values)) is None:

@@ -26,6 +26,7 @@ class Values:
     storage: torch.dtype = torch.float32  # the coarsest format on the way to it
     varies: bool = False  # it depends on the inputs or on state
     random: bool = False
+    least_spread: Tensor | None = None  # where it strays at all; among many elements, the members understate some
 
     @property
     def exact(self) -> Any:
@@ -38,6 +39,11 @@ class Values:
     def is_certain(self) -> bool:
         exact = leaves_of(self.exact)
         return all(all(map(_same, exact, leaves_of(member))) for member in self.runs[1:])
+
+    @property
+    def spread(self) -> Tensor:
+        found = spread(self.runs)
+        return found if self.least_spread is None else torch.where(found > 0, found.maximum(self.least_spread), 0.0)
 
     def leaves(self, position: int = 0) -> list[Any]:
         return [leaves_of(run)[position] for run in self.runs]

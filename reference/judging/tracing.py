@@ -106,7 +106,7 @@ class Tracer:
             if isinstance(before, Limits) and ran.activation.was_on_grid(value):
                 return before
             if ran.activation.is_lone:
-                return ran.activation.limits(number, value, spread(values[source].runs), self.arithmetic)
+                return ran.activation.limits(number, value, values[source].spread, self.arithmetic)
         if ran.certain_operands and ran.arguments and ran.rounding.has_own_rule and not quantized.weight_error(node):
             if total := ran.rounding.sum(ran.arguments, value):
                 return total.limits(number)

@@ -115,6 +115,7 @@ _OTHERS = {
     # At 4 bits, the second weight of each row lies between two steps.
     "sliced": case("sliced", lambda x, w: F.linear(x, w[:2]), X(64, 2), W(3, 2).exactly([[1.4, 0.5]])),
     "flip": case("flip", lambda x: x.flip(0), X(200)),
+    "many": case("many", F.linear, X(50_000, 2), W(8, 2)),
     "long": case("long", F.linear, X(16, 4096), W(16, 4096)),
 }
 
@@ -165,6 +166,16 @@ def test_a_scale_that_is_off_by_two_percent_fails():
 )
 def test_weights_of_few_bits_do_not_excuse_a_long_sum(change, wanted):
     assert verdict("long", op_linear=lambda *given: change(Truncating().op_linear(*given))) == wanted
+
+
+def test_no_element_of_a_large_result_is_held_to_less_than_a_kernel_loses():
+    """The HTP also rounds its correction for the input's zero point, which can take half a unit more."""
+
+    def kernel(op, arguments):
+        unit = arguments["input"].top_byte * arguments["weight"].top_byte
+        return Truncating().op_linear(op, arguments) - unit / 2
+
+    assert verdict("many", op_linear=kernel) == "pass"
 
 
 def test_a_function_may_run_in_float16_only_where_that_is_declared():
