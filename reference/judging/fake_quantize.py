@@ -31,19 +31,21 @@ def disturb(node: Node, result: Values, values: Environment, noise: Noise) -> No
         return
     (low, high), members = pair.range, result.runs[1:]
     if values[source].is_certain:  # else the members have fallen on both sides already
-        _take_both_sides(members, result.exact, values[source].exact.clamp(low, high), pair.step, noise)
+        _take_both_sides(members, result.exact, values[source].exact.clamp(low, high), pair.step)
     size = _U * (high - low) * (result.exact > low)
     for number, member in enumerate(members):
         # The width of a step is rounded too, so all elements lean the same way.
         member.addcmul_(size, noise.like(member) + (-1) ** number)
 
 
-def _take_both_sides(members: list[Tensor], rounded: Tensor, unrounded: Tensor, step: Tensor, noise: Noise) -> None:
+def _take_both_sides(members: list[Tensor], rounded: Tensor, unrounded: Tensor, step: Tensor) -> None:
     """Of each two members, one has the other side. A symmetric scale puts each channel's extreme weight on a tie."""
     tied = (unrounded - rounded).abs() >= (0.5 - _NEAR_TIE) * step
     other_side = rounded + (unrounded - rounded).sign() * step
-    for first, second in zip(members[::2], members[1::2], strict=True):
-        chosen = noise.like(rounded) > 0
+    # By the bits of its number, each tie parts from its neighbours in some pair, so that two cannot cancel in all.
+    numbers = tied.flatten().cumsum(0).view(tied.shape)
+    for bit, (first, second) in enumerate(zip(members[::2], members[1::2], strict=True)):
+        chosen = (numbers & 2**bit).bool()
         first.copy_(torch.where(tied & chosen, other_side, first))
         second.copy_(torch.where(tied & ~chosen, other_side, second))
 

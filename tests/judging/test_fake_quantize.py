@@ -31,7 +31,7 @@ class Layer(torch.nn.Module):
         super().__init__()
         self.op, self.of_input, self.of_weight = op, of_input, of_weight
         weight = torch.randn(64, 16, generator=torch.Generator().manual_seed(0)).clamp(-2, 2)
-        self.weight = torch.nn.Parameter(weight.index_fill(1, torch.tensor(3), -127.5 * STEP))
+        self.weight = torch.nn.Parameter(weight.index_fill(1, torch.tensor([3, 4]), -127.5 * STEP))
 
     def forward(self, x):
         return self.op(self.of_input(x), self.of_weight(self.weight))
@@ -54,6 +54,13 @@ OPS["expm1"] = lambda x, w: x.expm1()
 @pytest.mark.parametrize("shift", [1e-5, -1e-5])
 def test_its_rounding_and_either_side_of_a_weights_tie_pass(op, shift):
     assert faults(OPS[op], from_the_low_end, partial(from_the_low_end, shift=shift)) == []
+
+
+def test_one_of_two_ties_that_cancel_may_go_the_other_way():
+    def one_of_two(weight):
+        return from_the_low_end(weight, shift=1e-5 * (2 * (torch.arange(16) == 3) - 1))
+
+    assert faults(lambda x, w: (w[:, :1] + w[:, 3:4] - w[:, 4:5]) * x, from_the_low_end, one_of_two) == []
 
 
 @pytest.mark.parametrize("op", ["linear", "add", "mul"])
