@@ -19,6 +19,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
@@ -89,13 +90,19 @@ def _constants(program: ExportedProgram) -> dict[Node, None]:
     def is_weight(node: Node) -> bool:
         layers = (user for user in node.users if any(part in name_of(user) for part in _LAYERS))
         is_read_as_one = any(map(is_quantization, node.users)) or any(user.args[0] is not node for user in layers)
-        return is_read_as_one or node.name.startswith(_NUMBER)
+        return is_read_as_one or any(map(_is_cast_zero_point, node.users)) or node.name.startswith(_NUMBER)
 
     return {
         node: None
         for node, spec in placeholders(program).items()
         if spec.kind in STATE and spec.target not in mutated and (spec.kind is not InputKind.BUFFER or is_weight(node))
     }
+
+
+def _is_cast_zero_point(node: Node) -> bool:
+    """QNN's own flow casts them to int32."""
+    is_cast = node.target is torch.ops.aten._to_copy.default
+    return is_cast and all(is_dequantize(user) and user.args[0] is not node for user in node.users)
 
 
 def _gives_tensors(node: Node) -> bool:

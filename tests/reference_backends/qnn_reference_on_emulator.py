@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from edge_cts.backends import qnn_reference
 from edge_cts.backends.base import Unavailable
+from edge_cts.backends.qnn import QnnBackend
 from edge_cts.backends.qnn_capture import qualcomm
 from edge_cts.backends.torch_speedups import apply_speedups
 from edge_cts.conformance.harness import pipeline
@@ -39,6 +40,21 @@ def run(cases, precision):
     }
 
 
+def refused_of_the_real_flow(layer, precision):
+    """What the real partitioner takes, and the reference would not."""
+    real, refused = QnnBackend(), []
+    inspector = real.inspector().partitioner
+
+    def listener(claims):
+        refused.append(
+            [node.name for node in claims.taken_despite(inspector.refusals(claims.partitioner, claims.program))]
+        )
+
+    with inspector.watching(real, precision, listener):
+        pipeline.lower([layer], real, precision, 0)
+    return refused
+
+
 def gather():
     try:
         BACKEND.prepare()
@@ -53,6 +69,7 @@ def gather():
         }
     with patch.object(qnn_reference, "with_quantization_kept", lambda graph: graph):
         seen["unsaturated"] = run([catalogue["split/dim_0"]], "int8")
+    seen["refused"] = refused_of_the_real_flow(LAYER, "int8")
     with patch.object(QnnOps, "clamp", lambda self, x, low, high: x):
         return seen | {"faulty": run([LAYER], "fp16")}
 

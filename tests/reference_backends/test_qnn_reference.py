@@ -25,5 +25,9 @@ def test_a_quantize_still_saturates(seen):
     assert seen["int8"]["errors"]["split/dim_0"] < 0.03 < 0.1 < seen["unsaturated"]["errors"]["split/dim_0"]
 
 
+def test_the_real_partitioner_is_not_accused_of_taking_a_quantized_convolution(seen):
+    assert seen["refused"] == [[]]
+
+
 def test_a_fault_in_a_reference_shows(seen):
     assert seen["faulty"]["verdicts"] == {"layer": "wrong-result"}
