@@ -95,7 +95,12 @@ def _run(trace: Trace, library: Library, expected: Sequence[torch.Tensor]) -> li
 
 
 def _as_in_memory(source: Node, value: Any) -> Any:
-    return value.permute(_memory_order(source.meta["val"])) if isinstance(value, torch.Tensor) else value
+    if not isinstance(value, torch.Tensor):
+        return value
+    planned = source.meta["val"]
+    if isinstance(planned.numel(), int) and planned.numel() != value.numel():  # No builder answers for that.
+        raise NotInterpretable(f"a delegate is given {list(value.shape)}, where the program has {list(planned.shape)}")
+    return value.permute(_memory_order(planned))
 
 
 def _expected_results(node: Node) -> list[torch.Tensor]:

@@ -34,6 +34,7 @@ def seen(everything):
         ("xnnpack", "subtracts", "differs", "AddVisitor (aten.add.Tensor)", "emits Subtract"),
         ("xnnpack", "raises", "raised", "Sigmoid (aten.sigmoid.default)", "KeyError: 'planted'"),
         ("xnnpack", "undelegated", "undetermined", "None", "nothing was delegated"),
+        ("xnnpack", "overfed", "undetermined", "None", "is given [7, 3, 8], where the program has [4, 3, 8]"),
         ("xnnpack", "portable", "undetermined", "None", "has no builders"),
         (
             "xnnpack",

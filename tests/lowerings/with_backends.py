@@ -18,6 +18,7 @@ from edge_cts.conformance.diagnosis.kernels import name_kernel
 from edge_cts.conformance.diagnosis.lowerings import capture, examine, interpret_delegates
 from edge_cts.conformance.harness.adapters import adapter_named
 from edge_cts.conformance.harness.garbage import collect_seldom
+from edge_cts.conformance.harness.sources import CATALOGUE, cases_in
 from edge_cts.conformance.operands import W, X, case
 from edge_cts.conformance.suites.lowerings import CASES, REFERENCES, UNREACHABLE
 from edge_cts.reference.emitted.graph import Op
@@ -136,6 +137,7 @@ def on_xnnpack():
         "by_recipe": summary(interpret_delegates(with_an_export_recipe(SMALL), faulty.XnnpackNegates(), "fp32", 0)),
         "raises": summary(interpret_delegates(SMALL, faulty.XnnpackRaises(), "fp32", 0)),
         "undelegated": summary(interpret_delegates(case("erf", torch.erf, IMAGE), backend, "fp32", 0)),
+        "overfed": summary(interpret_delegates(cases_in(CATALOGUE)["control/map-dynamic"], backend, "fp32", 0)),
         "portable": summary(interpret_delegates(SMALL, adapter_named("portable"), "fp32", 0)),
         "kernel": name_kernel(SMALL, faulty.XnnpackWrongTanh(), "fp32", 0),
         "four_bits": [four_bit_weights(by_block) for by_block in (False, True)],
