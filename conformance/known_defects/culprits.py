@@ -14,9 +14,10 @@ CULPRITS = SHIPPED / "culprits.json"
 _BEYOND_REFERENCES = ("kernel", "quantizer", "fallback")
 # By the reference lowerings.
 _STEPPED_AROUND = (
-    "half_mean_after_growth",
+    *("half_layer_norm", "half_mean_after_growth"),
     *("max_pool_padding", "upsample_linear", "wide_padding"),
     *("pow_float_exponent", "quantized_grouped_deconv"),
+    *("bias_of_another_shape", "conv3d_four_bits", "depthwise_multiplier", "shared_bias_scale"),
 )
 
 

@@ -56,7 +56,7 @@ class _Exporter(XnnpackBackend):
 
 
 class Truncating(Interpreting):
-    """Rounds each sum and bias down to `units` times the product of its operands' top bytes, and a pool to its input's steps."""
+    """Rounds each sum and bias down to `units` times the product of the top bytes, and a pool to its input's steps."""
 
     precisions = ("16a4w",)
     units = 1
