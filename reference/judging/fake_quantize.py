@@ -14,6 +14,7 @@ from edge_cts.reference.judging.members import Environment, Values
 
 _U = unit_roundoff(torch.float32)
 _NEAR_TIE = 512 * _U  # in steps: the scale, the offset and the count are each rounded
+_SHARES_OF_A_STEP = 0.5, 0.75, 1.0, 1.5  # for each pair of members; unequal, so that no one other error cancels all
 
 
 def may_show(node: Node, varies: bool) -> bool:
@@ -41,11 +42,11 @@ def disturb(node: Node, result: Values, values: Environment, noise: Noise) -> No
 def _take_both_sides(members: list[Tensor], rounded: Tensor, unrounded: Tensor, step: Tensor) -> None:
     """Of each two members, one has the other side. A symmetric scale puts each channel's extreme weight on a tie."""
     tied = (unrounded - rounded).abs() >= (0.5 - _NEAR_TIE) * step
-    other_side = rounded + (unrounded - rounded).sign() * step
+    flip = (unrounded - rounded).sign() * step
     # By the bits of its number, each tie parts from its neighbours in some pair, so that two cannot cancel in all.
     numbers = tied.flatten().cumsum(0).view(tied.shape)
-    for bit, (first, second) in enumerate(zip(members[::2], members[1::2], strict=True)):
-        chosen = (numbers & 2**bit).bool()
+    for bit, (first, second, share) in enumerate(zip(members[::2], members[1::2], _SHARES_OF_A_STEP, strict=True)):
+        chosen, other_side = (numbers & 2**bit).bool(), rounded + share * flip
         first.copy_(torch.where(tied & chosen, other_side, first))
         second.copy_(torch.where(tied & ~chosen, other_side, second))
 

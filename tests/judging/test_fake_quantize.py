@@ -37,8 +37,12 @@ class Layer(torch.nn.Module):
         return self.op(self.of_input(x), self.of_weight(self.weight))
 
 
-def faults(op, of_input, of_weight):
-    calls = [[torch.randn(64, 16, generator=torch.Generator().manual_seed(seed)).clamp(-3, 3)] for seed in (1, 2)]
+def drawn(seed):
+    return torch.randn(64, 16, generator=torch.Generator().manual_seed(seed)).clamp(-3, 3)
+
+
+def faults(op, of_input, of_weight, inputs=None):
+    calls = [[x] for x in inputs or (drawn(1), drawn(2))]
     graph = torch.export.export(Layer(op), tuple(calls[0])).module(check_guards=False)
     with torch.no_grad():
         expectation = expect_quantized(graph, calls, call_program(graph, calls), [], Arithmetic())
@@ -61,6 +65,13 @@ def test_one_of_two_ties_that_cancel_may_go_the_other_way():
         return from_the_low_end(weight, shift=1e-5 * (2 * (torch.arange(16) == 3) - 1))
 
     assert faults(lambda x, w: (w[:, :1] + w[:, 3:4] - w[:, 4:5]) * x, from_the_low_end, one_of_two) == []
+
+
+@pytest.mark.parametrize(("shift", "steps"), [(1e-5, -129), (-1e-5, 128)])
+def test_a_tie_may_go_the_other_way_where_an_input_that_saturates_could_cancel_it(shift, steps):
+    inputs = [drawn(seed).index_fill(1, torch.tensor(0), steps * STEP) for seed in range(12)]
+    of_weight = partial(from_the_low_end, shift=shift)
+    assert faults(lambda x, w: x[:, :1] + w[:, 3:5], from_the_low_end, of_weight, inputs) == []
 
 
 @pytest.mark.parametrize("op", ["linear", "add", "mul"])
