@@ -124,6 +124,15 @@ def cases() -> Iterator[Case]:
     ):
         labelled = {"_by_".join("x".join(map(str, shape)) for shape in pair): pair for pair in shapes}
         yield from family(name, functools.partial(_product, function), shapes=labelled, **roles)
+    # Alone, a product of no terms that is never written is right, since fresh memory holds zeros.
+    dirtying = X(64), X(3, 0), X(0, 4)
+    yield case(
+        "mm/empty_in_used_memory",
+        lambda x, a, b: (x.neg().abs().amax(), a.mm(b)),
+        *dirtying,
+        subject="mm",
+        tags=["alone"],
+    )
     yield case("bmm/values_signs", torch.bmm, X(2, 3, 259).among(1, -1), X(2, 259, 5).among(1, -1))
     yield case("bmm/same_operand", lambda x: torch.bmm(x, x), X(2, 4, 4))
     yield case("baddbmm/plain", torch.baddbmm, X(2, 3, 4), X(2, 3, 5), X(2, 5, 4))
