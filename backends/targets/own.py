@@ -81,7 +81,8 @@ def _in_time(push: Callable[[], None], seconds: float) -> None:
 
     def run() -> None:
         try:
-            done.set_result(push())
+            push()
+            done.set_result(None)
         except BaseException as error:
             done.set_exception(error)
 
