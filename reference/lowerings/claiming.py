@@ -100,7 +100,7 @@ def _constants(program: ExportedProgram) -> dict[Node, None]:
 
 
 def _is_cast_zero_point(node: Node) -> bool:
-    """QNN's own flow casts them to int32."""
+    """A real backend's flow may have cast them to int32."""
     is_cast = node.target is torch.ops.aten._to_copy.default
     return is_cast and all(is_dequantize(user) and user.args[0] is not node for user in node.users)
 
