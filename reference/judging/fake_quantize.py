@@ -3,6 +3,8 @@
 It may then round what lies on a tie either way, and its results are off by a rounding of the range's width.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.fx import Node
@@ -32,20 +34,23 @@ def disturb(node: Node, result: Values, values: Environment, noise: Noise) -> No
         return
     (low, high), members = pair.range, result.runs[1:]
     if values[source].is_certain:  # else the members have fallen on both sides already
-        _take_both_sides(members, result.exact, values[source].exact.clamp(low, high), pair.step)
+        shares = _SHARES_OF_A_STEP[::-1] if result.varies else _SHARES_OF_A_STEP  # or an input could cancel a weight
+        _take_both_sides(members, result.exact, values[source].exact.clamp(low, high), pair.step, shares)
     size = _U * (high - low) * (result.exact > low)
     for number, member in enumerate(members):
         # The width of a step is rounded too, so all elements lean the same way.
         member.addcmul_(size, noise.like(member) + (-1) ** number)
 
 
-def _take_both_sides(members: list[Tensor], rounded: Tensor, unrounded: Tensor, step: Tensor) -> None:
+def _take_both_sides(
+    members: list[Tensor], rounded: Tensor, unrounded: Tensor, step: Tensor, shares: Sequence[float]
+) -> None:
     """Of each two members, one has the other side. A symmetric scale puts each channel's extreme weight on a tie."""
     tied = (unrounded - rounded).abs() >= (0.5 - _NEAR_TIE) * step
     flip = (unrounded - rounded).sign() * step
     # By the bits of its number, each tie parts from its neighbours in some pair, so that two cannot cancel in all.
     numbers = tied.flatten().cumsum(0).view(tied.shape)
-    for bit, (first, second, share) in enumerate(zip(members[::2], members[1::2], _SHARES_OF_A_STEP, strict=True)):
+    for bit, (first, second, share) in enumerate(zip(members[::2], members[1::2], shares, strict=True)):
         chosen, other_side = (numbers & 2**bit).bool(), rounded + share * flip
         first.copy_(torch.where(tied & chosen, other_side, first))
         second.copy_(torch.where(tied & ~chosen, other_side, second))

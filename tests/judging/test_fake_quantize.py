@@ -67,11 +67,11 @@ def test_one_of_two_ties_that_cancel_may_go_the_other_way():
     assert faults(lambda x, w: (w[:, :1] + w[:, 3:4] - w[:, 4:5]) * x, from_the_low_end, one_of_two) == []
 
 
-@pytest.mark.parametrize(("shift", "steps"), [(1e-5, -129), (-1e-5, 128)])
-def test_a_tie_may_go_the_other_way_where_an_input_that_saturates_could_cancel_it(shift, steps):
+@pytest.mark.parametrize("steps", [128, 0.5 - 2.3e-5], ids=["saturating", "tied"])
+def test_a_tie_may_go_the_other_way_where_an_input_could_cancel_it(steps):
     inputs = [drawn(seed).index_fill(1, torch.tensor(0), steps * STEP) for seed in range(12)]
-    of_weight = partial(from_the_low_end, shift=shift)
-    assert faults(lambda x, w: x[:, :1] + w[:, 3:5], from_the_low_end, of_weight, inputs) == []
+    of_weight = partial(from_the_low_end, shift=-1e-5)
+    assert faults(lambda x, w: x[:, :1] + w[:, 3:5], as_nodes, of_weight, inputs) == []
 
 
 @pytest.mark.parametrize("op", ["linear", "add", "mul"])
